@@ -3,6 +3,7 @@
 mod bench;
 mod codegen;
 mod conformance;
+mod features;
 mod install;
 mod process;
 mod suites;

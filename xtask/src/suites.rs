@@ -31,6 +31,7 @@ pub const LINTS: &[Suite] = &[
         body: |_, _| run(cargo().args(["fmt", "--all", "--check"])),
     },
     Suite { name: "clippy", needs: &[], body: |_, _| clippy() },
+    Suite { name: "features", needs: &[], body: |_, _| crate::features::check() },
     Suite { name: "rustdoc", needs: &[], body: |_, _| rustdoc() },
     // The suite `install` also builds each package, which would double the time of a run.
     Suite { name: "package", needs: &[], body: |_, _| run(install::package().arg("--no-verify")) },

@@ -3,17 +3,33 @@
 //! - [`devbox`] declares, builds and runs sandboxes that start with their sources up to date.
 //! - [`mcp`] serves those to agents, with tools of your own if you like.
 //! - [`sync`] makes a directory in any sandbox equal a working tree.
+//!
+//! The features `devbox` and `mcp` build those modules, and `cli` builds the program. All three are
+//! on by default. With `default-features = false` the crate is only [`sync`].
 
+#![cfg_attr(
+    not(feature = "cli"),
+    allow(dead_code, unused_imports, reason = "only the program uses some of each module")
+)]
+
+#[cfg(feature = "cli")]
 mod cli;
+#[cfg(feature = "cli")]
 mod config;
+#[cfg(feature = "devbox")]
 pub mod devbox;
 mod files;
 #[cfg(test)]
 mod fuzz;
+#[cfg(feature = "devbox")]
+mod home;
+#[cfg(feature = "cli")]
 mod lease;
+#[cfg(feature = "mcp")]
 pub mod mcp;
 mod supervise;
 pub mod sync;
 
+#[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::main;

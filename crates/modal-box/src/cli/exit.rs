@@ -17,6 +17,11 @@ pub const FAILED: u8 = 125;
 #[error("{0}")]
 pub struct Usage(pub String);
 
+/// Makes `error` one that exits with [`USAGE`].
+pub fn usage(error: anyhow::Error) -> Usage {
+    Usage(format!("{error:#}"))
+}
+
 /// An error that exits with [`TIMED_OUT`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -1,18 +1,21 @@
 //! The command line. Each subcommand is a type with `async fn run(self) -> Result<ExitCode>`.
 
-pub(crate) mod connect;
-pub(crate) mod console;
+mod boxes;
+mod connect;
+mod console;
 mod copy;
 mod download;
-pub(crate) mod exit;
+mod exit;
 mod inspect;
 mod leases;
+mod mcp;
 mod notes;
+mod prebake;
 mod progress;
 mod project;
 mod run;
 mod session;
-pub(crate) mod signals;
+mod signals;
 mod stdio;
 mod streams;
 mod summary;
@@ -26,13 +29,13 @@ use clap::{CommandFactory, Parser};
 
 /// Declares each subcommand once, for both the parser and the dispatch.
 macro_rules! subcommands {
-    ($($(#[$attribute:meta])* $name:ident($arguments:ty)),* $(,)?) => {
+    ($($name:ident($arguments:ty)),* $(,)?) => {
         /// Run commands on your working tree in a Modal Sandbox
         #[derive(Debug, Parser)]
         #[command(name = "modalbox", version)]
         #[allow(clippy::large_enum_variant, reason = "there is one, for the whole process")]
         enum Cli {
-            $($(#[$attribute])* $name($arguments)),*
+            $($name($arguments)),*
         }
 
         impl Cli {
@@ -57,8 +60,11 @@ subcommands! {
     SyncPlan(inspect::SyncPlan),
     Config(inspect::Configuration),
     Doctor(inspect::Doctor),
-    #[command(flatten)]
-    DevBoxes(crate::devbox::cli::DevBoxCommand),
+    Init(boxes::Init),
+    Add(boxes::Add),
+    Boxes(boxes::Boxes),
+    Prebake(prebake::Prebake),
+    Mcp(mcp::Mcp),
     Completions(Completions),
 }
 

@@ -13,8 +13,9 @@ use super::{
     exit::Usage,
 };
 use crate::{
-    config::{self, Assignment, Config, Settings, Source, Value},
+    config::{Assignment, Config, Settings, Source, Value},
     files::blocking,
+    home,
     lease::{Claim, Leases, Store},
     sync::Tree,
 };
@@ -132,7 +133,7 @@ impl Project {
 
     fn at(here: &Path, read: impl FnOnce(&Path) -> Result<Config>) -> Result<Self> {
         // A repository of dotfiles in the home directory is not the project.
-        let mut above = here.ancestors().take_while(|it| !config::holds_home(it));
+        let mut above = here.ancestors().take_while(|it| !home::holds_home(it));
         let root = above.find(|it| it.join(".git").exists()).unwrap_or(here).to_owned();
         let loaded = read(&root).and_then(|config| Ok((config.settings()?, config)));
         let (settings, config) = loaded.map_err(|error| Usage(format!("{error:#}")))?;
@@ -142,7 +143,7 @@ impl Project {
     /// Starts to scan the tree.
     pub fn scan(&self) -> impl Future<Output = Result<Tree>> + use<> {
         let (root, rules) = (self.root.clone(), self.settings.sync.rules.clone());
-        blocking(move || Tree::scan(&root, &config::without_credentials(&root, rules)?))
+        blocking(move || Tree::scan(&root, &home::without_credentials(&root, rules)?))
     }
 
     pub async fn connect(&self, target: &Target) -> Result<Connected> {
@@ -152,7 +153,7 @@ impl Project {
         let scratch = target.local.then(tempfile::tempdir).transpose()?;
         let store = match &scratch {
             Some(scratch) => Store::open(scratch.path())?,
-            None => Store::open(&config::state_directory()?)?,
+            None => Store::open(&home::state_directory()?)?,
         };
         let leases = Leases::new(connection.client.clone(), store);
         Ok(Connected { leases, connection, _scratch: scratch })

@@ -139,12 +139,12 @@ impl Engine {
     }
 
     /// The ids of the boxes that this engine created and has not terminated.
-    pub(super) fn created(&self) -> Vec<String> {
+    pub(crate) fn created(&self) -> Vec<String> {
         self.0.created.lock().iter().cloned().collect()
     }
 
     /// Passes over a box that is not this registry's, or that Modal has forgotten.
-    pub(super) async fn terminate_all(&self, ids: Vec<String>) -> Result<()> {
+    pub(crate) async fn terminate_all(&self, ids: Vec<String>) -> Result<()> {
         let end = |id: String| async move {
             let result = self.terminate(&id).await;
             match result.as_ref().map_err(anyhow::Error::downcast_ref) {

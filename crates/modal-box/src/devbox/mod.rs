@@ -26,7 +26,6 @@
 //! # }
 //! ```
 
-pub(crate) mod cli;
 mod engine;
 mod handle;
 mod hook;
@@ -43,6 +42,7 @@ pub use engine::Engine;
 pub use handle::DevBox;
 pub use hook::{Hook, HookContext};
 pub use layer::{Layer, Sidecar};
+pub(crate) use project::NewBox;
 pub use project::Project;
 pub use registry::{Registry, Repo};
 pub use remote::{Access, AppKey, GitHub, GitRemote, LocalRemote, Remote, Transient};

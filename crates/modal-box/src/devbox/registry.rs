@@ -153,12 +153,12 @@ impl Repo {
     }
 
     /// Each source, with its directory.
-    pub(super) fn sources(&self) -> impl Iterator<Item = (&dyn Remote, String)> {
+    pub(crate) fn sources(&self) -> impl Iterator<Item = (&dyn Remote, String)> {
         self.layers.iter().filter_map(|layer| layer.source.as_deref().zip(layer.own_directory()))
     }
 
     /// Each terminate hook, with its layer.
-    pub(super) fn terminate_hooks(&self) -> impl Iterator<Item = (&Layer, &Hook)> {
+    pub(crate) fn terminate_hooks(&self) -> impl Iterator<Item = (&Layer, &Hook)> {
         self.layers.iter().flat_map(|it| it.on_terminate.iter().map(move |hook| (it, hook)))
     }
 

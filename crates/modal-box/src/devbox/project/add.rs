@@ -18,31 +18,19 @@ use crate::files::store;
 /// The keys that say where a layer's source comes from.
 const SOURCE_KEYS: [&str; 5] = ["github", "git", "local", "ref", "private"];
 
-/// Add a box for a repository or a directory to the project
-#[derive(Debug, clap::Args)]
+/// A box to add to a project.
+#[derive(Debug)]
 pub struct NewBox {
-    /// owner/name on GitHub, a Git URL, or a directory
-    source: String,
-
-    /// The box's name [default: from the source]
-    #[arg(long)]
-    name: Option<String>,
-
-    /// A branch, tag or commit [default: the repository's default branch]
-    #[arg(long = "ref", value_name = "REF")]
-    reference: Option<String>,
-
-    /// Where the source goes in the box [default: /workspace/NAME]
-    #[arg(long, value_name = "PATH")]
-    directory: Option<String>,
-
-    /// Reach this GitHub repository through a GitHub App
-    #[arg(long)]
-    private: bool,
-
-    /// Change the source of a box that exists, and keep its other settings
-    #[arg(long)]
-    force: bool,
+    /// `owner/name` on GitHub, a Git URL, or a directory.
+    pub source: String,
+    pub name: Option<String>,
+    pub reference: Option<String>,
+    /// Where the source goes in the box.
+    pub directory: Option<String>,
+    /// Whether a GitHub App is needed to reach the source.
+    pub private: bool,
+    /// Whether to change the source of a box that exists.
+    pub force: bool,
 }
 
 impl NewBox {

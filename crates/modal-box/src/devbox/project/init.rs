@@ -16,7 +16,7 @@ const PLACEHOLDER: &str = "my-devboxes";
 
 impl Project {
     /// Writes a project with no box into `directory`. Only `force` overwrites a file.
-    pub(in crate::devbox) fn init(directory: &Path, force: bool) -> Result<()> {
+    pub(crate) fn init(directory: &Path, force: bool) -> Result<()> {
         let is_taken = |name: &&str| directory.join(name).symlink_metadata().is_ok();
         let clashes: Vec<_> = TEMPLATES.iter().map(|(name, _)| *name).filter(is_taken).collect();
         ensure!(

@@ -7,7 +7,7 @@ mod registry;
 
 use std::path::{Path, PathBuf};
 
-pub(super) use add::NewBox;
+pub(crate) use add::NewBox;
 use anyhow::{Context, Result, bail};
 
 use self::file::ProjectFile;
@@ -45,11 +45,11 @@ impl Project {
     }
 
     /// Whether the file chooses a base image.
-    pub(super) fn names_image(&self) -> bool {
+    pub(crate) fn names_image(&self) -> bool {
         self.file.image.is_some()
     }
 
-    pub(super) fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         &self.directory
     }
 

@@ -35,7 +35,7 @@ impl Project {
     }
 
     /// What the project declares, with no need of credentials. It is not for running.
-    pub(in crate::devbox) fn outline(&self) -> Result<Registry> {
+    pub(crate) fn outline(&self) -> Result<Registry> {
         self.outline_of(&self.file).with_context(|| self.path().display().to_string())
     }
 

@@ -16,8 +16,8 @@ use tar::HeaderMode;
 
 use super::{Remote, check};
 use crate::{
-    config::without_credentials,
     files::blocking,
+    home::without_credentials,
     sync::{IGNORE_FILE, Rules, Tree, TreeSync},
 };
 
