@@ -8,12 +8,12 @@ use std::{env, process::Command, time::Instant};
 use anyhow::Result;
 
 use crate::{
-    conformance, install,
+    conformance, install, layers,
     process::{cargo, command, run, run_tests},
     summary::{Counts, Outcome},
     tools::{
         self, APT, BUSYBOX, CARGO_DENY, CHROMIUM, CURL, GIT, MICROSOCKS, NODE, PYTHON, Program,
-        REGISTRY, SYSTEM_PYTHON, TINYPROXY,
+        REGISTRY, SYSTEM_PYTHON, TINYPROXY, UIDMAP,
     },
 };
 
@@ -32,6 +32,7 @@ pub const LINTS: &[Suite] = &[
     },
     Suite { name: "clippy", needs: &[], body: |_, _| clippy() },
     Suite { name: "features", needs: &[], body: |_, _| crate::features::check() },
+    Suite { name: "layers", needs: &[], body: |_, _| layers::check() },
     Suite { name: "rustdoc", needs: &[], body: |_, _| rustdoc() },
     // The suite `install` also builds each package, which would double the time of a run.
     Suite { name: "package", needs: &[], body: |_, _| run(install::package().arg("--no-verify")) },
@@ -71,6 +72,7 @@ pub const TESTS: &[Suite] = &[
         needs: &[BUSYBOX, REGISTRY],
         body: |f, c| marked("needs_registry", f, c),
     },
+    Suite { name: "uidmap", needs: &[UIDMAP], body: |f, c| marked("needs_uidmap", f, c) },
     Suite { name: "apt", needs: &[APT], body: |f, c| marked("needs_apt", f, c) },
     Suite { name: "dashboard", needs: &[CHROMIUM], body: |f, c| marked("needs_chromium", f, c) },
     Suite { name: "admin-api", needs: &[CURL], body: |f, c| marked("needs_curl", f, c) },
@@ -85,7 +87,7 @@ const ON_REQUEST: &[Suite] = &[
 ];
 
 pub fn all() -> impl Iterator<Item = &'static Suite> {
-    TESTS.iter().chain(ON_REQUEST)
+    LINTS.iter().chain(TESTS).chain(ON_REQUEST)
 }
 
 impl Suite {

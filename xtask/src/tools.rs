@@ -76,6 +76,12 @@ pub const MICROSOCKS: Program = Program {
     probe: ("sh", &["-c", "command -v microsocks"]),
 };
 
+pub const UIDMAP: Program = Program {
+    name: "newuidmap",
+    install: "apt-get install uidmap",
+    probe: ("sh", &["-c", "command -v newuidmap"]),
+};
+
 pub const PYTHON: Program = Program {
     name: "Python 3.11 or later, with venv",
     install: "apt-get install python3 python3-venv",

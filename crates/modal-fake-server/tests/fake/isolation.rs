@@ -20,7 +20,7 @@ pub async fn files_stay_in_their_sandbox(wire: &Wire) {
 }
 
 #[tokio::test]
-async fn a_file_lasts_in_its_sandbox_and_reaches_nowhere_else() {
+async fn a_file_lasts_in_its_sandbox_and_reaches_nowhere_else_for_any_user() {
     let (_fake, wire) = real().await;
     files_stay_in_their_sandbox(&wire).await;
 }

@@ -12,6 +12,7 @@ mod fidelity;
 mod fuzz;
 mod isolation;
 mod network;
+mod ordinary_user;
 mod rules;
 mod volumes;
 mod wire;
