@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::{admin, cloud::Cloud, grpc, network::accept_all, storage::transfers};
+use crate::{admin, cloud::Cloud, faults::Link, grpc, network::accept_all, storage::transfers};
 
 /// The connection's window is the largest there is, so that a stalled stream holds up no other.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
@@ -32,7 +32,9 @@ pub(crate) async fn serve(
     admin_path: String,
 ) {
     let routes = transfers::routes().nest(&admin_path, admin::routes()).with_state(cloud.clone());
+    let link = Link::new(cloud.faults.clone());
     let serve = |stream| {
+        let stream = link.carry(stream);
         let (cloud, routes, tls) = (cloud.clone(), routes.clone(), tls.clone());
         async move {
             match tls {

@@ -1,10 +1,12 @@
 //! Ways in which the fake can be told to misbehave.
 
 mod chaos;
+mod link;
 mod plan;
 
 use std::{str::FromStr, time::Duration};
 
+pub(crate) use link::Link;
 pub use plan::FaultReport;
 pub(crate) use plan::Plan;
 use serde::{Deserialize, Serialize};
@@ -75,6 +77,14 @@ pub enum FaultKind {
     ExpiredToken { method: String },
     /// Refuses any request message of more than `bytes`.
     MessageCap { bytes: u64 },
+    /// Delays every byte by half of `rtt_ms` each way, in real time. All connections together get
+    /// `mbit_per_s` in each direction. It fires once for each connection, open ones included.
+    Link {
+        #[serde(default)]
+        rtt_ms: u32,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        mbit_per_s: Option<f64>,
+    },
     /// Does a retried call again.
     IgnoreIdempotencyKey {},
     /// Lists sandboxes whatever their tags.
@@ -144,6 +154,12 @@ impl Fault {
     /// See [`FaultKind::Hang`].
     pub fn hang(method: impl Into<String>) -> Self {
         FaultKind::Hang { method: method.into() }.into()
+    }
+
+    /// See [`FaultKind::Link`].
+    pub fn link(round_trip: Duration, mbit_per_s: Option<f64>) -> Self {
+        let rtt_ms = millis(round_trip).try_into().unwrap_or(u32::MAX);
+        FaultKind::Link { rtt_ms, mbit_per_s }.into()
     }
 
     /// Fires this often, and then no more.

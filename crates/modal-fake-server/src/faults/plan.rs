@@ -46,6 +46,12 @@ impl Plan {
             FaultKind::Status { code: Code::Ok, .. }
             | FaultKind::CutStream { code: Some(Code::Ok), .. } => Some("a code other than OK"),
             FaultKind::PageSize { rows: 0 } => Some("`rows` of 1 or more"),
+            FaultKind::Link { mbit_per_s: Some(rate), .. } if !(0.001..).contains(&rate) => {
+                Some("`mbit_per_s` of 0.001 or more")
+            }
+            FaultKind::Link { .. } if fault.times.or(fault.skip).or(fault.every).is_some() => {
+                Some("no `times`, `skip` or `every`, since a link carries everything")
+            }
             _ if fault.every == Some(0) => Some("`every` of 1 or more"),
             _ => (fault.times == Some(0)).then_some("`times` of 1 or more"),
         };
