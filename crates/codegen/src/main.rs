@@ -50,8 +50,7 @@ fn generate(directory: &Path) -> Result<()> {
         .out_dir(directory)
         .build_transport(false)
         .codec_path("crate::codec::Codec")
-        .generate_default_stubs(true)
-        .server_mod_attribute(".", r#"#[cfg(feature = "server")]"#)
+        .build_server(false)
         .compile_fds_with_config(with_comments, config)?;
     Ok(())
 }

@@ -1,8 +1,7 @@
-//! Wire types and gRPC services for the part of Modal's API that sandboxes use.
+//! Wire types and gRPC clients for the part of Modal's API that sandboxes use.
 //!
 //! This is a subset, under Modal's names and numbers, and it grows as more is needed. So build
-//! messages with `..Default::default()`. The feature `server` adds the server traits, which answer
-//! `UNIMPLEMENTED` for each method that is not overridden.
+//! messages with `..Default::default()`.
 
 mod codec;
 
