@@ -3,8 +3,9 @@
 use std::{
     fs::{self, File, Permissions},
     io,
-    os::unix::fs::PermissionsExt,
+    os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
+    process::{Command, Stdio},
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -13,6 +14,9 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+
+/// The whole command line of the executor's helper, by which it knows its role.
+pub(crate) const HELPER_NAME: &str = "modal-fake-sandbox";
 
 #[derive(Debug, Default)]
 pub(crate) struct Store {
@@ -92,15 +96,26 @@ pub(crate) fn make_directories(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-/// Also removes directories that their owner may not enter, such as an overlay's own.
+/// Starts this program afresh as a helper. Once its stdin ends, the helper removes `directory`.
+pub(crate) fn helper_command(directory: &Path) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0(HELPER_NAME).env_clear().current_dir(directory);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+}
+
+/// Also removes directories that their owner may not enter, such as an overlay's own, and the files
+/// of a sandbox's other users, which only a helper may touch.
 pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
-    match fs::remove_dir_all(path) {
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            unlock(path)?;
-            fs::remove_dir_all(path)
-        }
-        result => result,
+    let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+    let mut result = fs::remove_dir_all(path);
+    if result.as_ref().is_err_and(is_denied) {
+        result = unlock(path).and_then(|()| fs::remove_dir_all(path));
     }
+    if result.as_ref().is_err_and(is_denied) && helper_command(path).status()?.success() {
+        return Ok(());
+    }
+    result
 }
 
 fn unlock(directory: &Path) -> io::Result<()> {

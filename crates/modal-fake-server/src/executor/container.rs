@@ -21,8 +21,6 @@ const MAX_LINE_BYTES: u64 = 4096;
 #[derive(Debug, Clone)]
 pub(crate) struct Container {
     channel: Arc<Channel>,
-    /// A server that is not root has only its own user to give, which is root inside.
-    has_other_users: bool,
     pub view: View,
 }
 
@@ -43,17 +41,12 @@ pub(crate) struct ProcessHandle {
 }
 
 impl Container {
-    pub(super) fn new(channel: Channel, has_other_users: bool, view: View) -> Self {
-        Self { channel: Arc::new(channel), has_other_users, view }
+    pub(super) fn new(channel: Channel, view: View) -> Self {
+        Self { channel: Arc::new(channel), view }
     }
 
     /// `source` is the directory that a [`Program::Copy`](super::Program::Copy) reads.
-    pub async fn spawn(&self, mut command: Spawn, source: Option<&File>) -> io::Result<Process> {
-        if !self.has_other_users {
-            command.user.clear();
-            // Root's tar fails where it cannot give files the owners that the archive names.
-            command.env.entry("TAR_OPTIONS".into()).or_insert_with(|| "--no-same-owner".into());
-        }
+    pub async fn spawn(&self, command: Spawn, source: Option<&File>) -> io::Result<Process> {
         let exit = self.channel.call(&Request::Spawn(command), source.map(AsFd::as_fd)).await?;
         let (pid, pipes) = exit.reply().await?;
         let mut pipes = pipes.into_iter();

@@ -116,7 +116,7 @@ impl Executor {
         let channel =
             self.helper().await?.channel.call(&job, namespace.as_ref().map(AsFd::as_fd)).await?;
         channel.reply::<()>().await?;
-        Ok(Container::new(channel, self.helper().await?.is_privileged, view))
+        Ok(Container::new(channel, view))
     }
 
     pub async fn mount(&self, tree: &Tree, read_only: bool) -> io::Result<Mount> {
@@ -159,7 +159,7 @@ impl Executor {
 
     /// Whether files and processes can belong to others than the user who runs the server.
     pub async fn has_other_users(&self) -> io::Result<bool> {
-        Ok(self.helper().await?.is_privileged)
+        Ok(self.helper().await?.privileges.has_other_users)
     }
 
     pub fn empty_layer(&self) -> io::Result<Layer> {
@@ -213,7 +213,7 @@ impl Executor {
 
     async fn stand_in(&self) -> io::Result<&StandIn> {
         let open = async || {
-            let is_privileged = self.helper().await?.is_privileged;
+            let is_privileged = self.helper().await?.privileges.is_root;
             let stand_in =
                 tokio::task::spawn_blocking(move || StandIn::open(is_privileged)).await??;
             symlink(&stand_in.path, self.store.path()?.join(STAND_IN))?;

@@ -17,6 +17,15 @@ pub(super) enum Job {
     Unpack { to: PathBuf, keeps_owners: bool },
 }
 
+/// What the machine allows the helper. It is the helper's first message.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(super) struct Privileges {
+    /// Whether it has root's powers over the host's files.
+    pub is_root: bool,
+    /// Whether files and processes can belong to others than root.
+    pub has_other_users: bool,
+}
+
 /// A copy-on-write tree. Paths are relative to the store, which keeps mount options short.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Mounts {

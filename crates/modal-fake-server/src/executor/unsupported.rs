@@ -24,7 +24,7 @@ impl Channel {
 #[derive(Debug)]
 pub(super) struct Helper {
     pub channel: Channel,
-    pub is_privileged: bool,
+    pub privileges: super::protocol::Privileges,
 }
 
 impl Helper {

@@ -60,14 +60,6 @@ async fn the_kernels_controls_are_read_only() {
 }
 
 #[tokio::test]
-async fn other_users_work_exactly_where_the_server_is_root() {
-    let (_fake, wire) = real().await;
-    let script = "useradd -m guest && su guest -c 'cd && touch own && ! touch /etc/theirs 2>/dev/null && id -un'";
-    let result = wire.sandbox().await.attempt(script).await;
-    assert_eq!(result == (0, "guest\n".into()), rustix::process::geteuid().is_root(), "{result:?}");
-}
-
-#[tokio::test]
 async fn the_file_tool_follows_links_inside_the_sandbox() {
     let (_fake, wire) = real().await;
     let outside = tempfile::tempdir().unwrap();

@@ -14,5 +14,6 @@ mod isolation;
 mod network;
 mod ordinary_user;
 mod rules;
+mod users;
 mod volumes;
 mod wire;

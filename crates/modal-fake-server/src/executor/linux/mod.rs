@@ -5,24 +5,25 @@ mod channel;
 mod helper;
 mod stand_in;
 
-use std::{
-    io,
-    os::unix::process::CommandExt,
-    path::Path,
-    process::{Child, Command, Stdio},
-};
+use std::{io, path::Path, process::Child};
 
 pub(super) use channel::Channel;
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub(super) use stand_in::StandIn;
 
+use super::protocol::Privileges;
+use crate::store::helper_command;
+
+const ONLY_ROOT: &str = "root is the only real user in a sandbox here: `su` and `chown` succeed, \
+    and change nothing. For real users, install newuidmap (the package uidmap) and give your \
+    account a range in /etc/subuid and /etc/subgid";
+
 /// This same program, started afresh. It has one thread, and so can fork containers safely.
 #[derive(Debug)]
 pub(super) struct Helper {
     pub channel: Channel,
-    /// Whether it can act as any user, or only as the one that runs the server.
-    pub is_privileged: bool,
+    pub privileges: Privileges,
     process: Mutex<Child>,
 }
 
@@ -33,16 +34,12 @@ impl Helper {
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
         let (channel, theirs) = Channel::pair()?;
-        let process = Command::new("/proc/self/exe")
-            .arg0(helper::PROGRAM_NAME)
-            .env_clear()
-            .current_dir(store)
-            .stdin(theirs)
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
-        let mut helper = Self { channel, is_privileged: false, process: Mutex::new(process) };
-        helper.is_privileged = helper.channel.reply().await?.0;
+        let process = Mutex::new(helper_command(store).stdin(theirs).spawn()?);
+        let mut helper = Self { channel, privileges: Privileges::default(), process };
+        helper.privileges = helper.channel.reply().await?.0;
+        if !helper.privileges.has_other_users {
+            tracing::info!("{ONLY_ROOT}");
+        }
         Ok(helper)
     }
 

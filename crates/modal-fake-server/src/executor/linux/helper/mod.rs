@@ -16,6 +16,7 @@ mod spawn;
 mod supervisor;
 mod sys;
 mod unpack;
+mod users;
 mod watch;
 
 use std::{
@@ -28,30 +29,29 @@ use rustix::{
     fs::Mode,
     mount::{MountPropagationFlags, mount_change},
     process::{self, WaitOptions},
-    thread::UnshareFlags,
 };
 
 use super::channel::{Caller, Sealed, receive};
-use crate::executor::protocol::Job;
-
-/// The whole command line of the helper, by which it knows its role.
-pub(super) const PROGRAM_NAME: &str = "modal-fake-sandbox";
+use crate::{
+    executor::protocol::{Job, Privileges},
+    store::HELPER_NAME,
+};
 
 const NAMESPACE_REMEDY: &str = "On Ubuntu, run `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. \
     In Docker, pass `--privileged`. Scripted replies need no namespaces";
 
 fn is_this_process() -> bool {
     fs::read("/proc/self/cmdline")
-        .is_ok_and(|line| line.strip_suffix(b"\0") == Some(PROGRAM_NAME.as_bytes()))
+        .is_ok_and(|line| line.strip_suffix(b"\0") == Some(HELPER_NAME.as_bytes()))
 }
 
 /// Serves the socket on stdin until the server hangs up. The working directory is the store.
 fn main() -> i32 {
     sys::close_from(3);
     let Ok(server) = io::stdin().as_fd().try_clone_to_owned().map(Caller) else { return 1 };
-    let is_privileged = prepare().map_err(restricted);
-    let is_ready = is_privileged.is_ok();
-    server.reply(is_privileged.map(|is_privileged| (is_privileged, Vec::new())));
+    let privileges = prepare().map_err(restricted);
+    let is_ready = privileges.is_ok();
+    server.reply(privileges.map(|privileges| (privileges, Vec::new())));
     if !is_ready {
         return 1;
     }
@@ -67,24 +67,16 @@ fn main() -> i32 {
     i32::from(env::current_dir().and_then(fs::remove_dir_all).is_err())
 }
 
-/// Returns whether the helper has root's powers over the whole host.
-fn prepare() -> io::Result<bool> {
+fn prepare() -> io::Result<Privileges> {
     // A Ctrl-C must reach the server alone, or nobody would be left to clean up.
     process::setsid()?;
     process::umask(Mode::from_raw_mode(0o022));
     sys::reset_signals();
+    let privileges = users::become_root()?;
     sys::reap_children_automatically(true);
-    let is_privileged = sys::unshare(UnshareFlags::NEWNS).is_ok();
-    if !is_privileged {
-        let (user, group) = (process::geteuid().as_raw(), process::getegid().as_raw());
-        sys::unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS)?;
-        fs::write("/proc/self/setgroups", "deny")?;
-        fs::write("/proc/self/uid_map", format!("0 {user} 1"))?;
-        fs::write("/proc/self/gid_map", format!("0 {group} 1"))?;
-    }
     // No mount made from here on shows on the host.
     mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?;
-    Ok(is_privileged)
+    Ok(privileges)
 }
 
 fn run(job: Sealed, server: &Caller) -> io::Result<()> {

@@ -5,7 +5,7 @@
 use std::{
     ffi::CString,
     io,
-    mem::MaybeUninit,
+    mem::{MaybeUninit, offset_of},
     os::fd::{FromRawFd, OwnedFd, RawFd},
     panic::{AssertUnwindSafe, catch_unwind},
     ptr,
@@ -114,6 +114,46 @@ pub fn bring_up_loopback(socket: &OwnedFd) -> io::Result<()> {
         check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))
             .map(drop)
     }
+}
+
+/// Makes every call that changes a process's user, or a file's owner, succeed and do nothing, here
+/// and in all descendants. Programs of another architecture are left as they are.
+pub fn ignore_changes_of_user() -> io::Result<()> {
+    use libc::*;
+    #[cfg(target_arch = "x86_64")]
+    let (machine, older_calls) = (EM_X86_64, [SYS_chown, SYS_lchown]);
+    #[cfg(not(target_arch = "x86_64"))]
+    let (machine, older_calls) = (EM_AARCH64, []);
+    const LITTLE_ENDIAN_64_BITS: u32 = 0xC000_0000;
+    let users = [SYS_setuid, SYS_setreuid, SYS_setresuid, SYS_setfsuid];
+    let groups = [SYS_setgid, SYS_setregid, SYS_setresgid, SYS_setfsgid, SYS_setgroups];
+    let calls = [&users[..], &groups, &[SYS_fchown, SYS_fchownat], &older_calls].concat();
+
+    let step = |code: u32, k: u32, jt: usize, jf: usize| sock_filter {
+        code: code as u16,
+        jt: jt as u8,
+        jf: jf as u8,
+        k,
+    };
+    let load = |offset: usize| step(BPF_LD | BPF_W | BPF_ABS, offset as u32, 0, 0);
+    // A jump gives how many steps to skip if the value is equal, and how many if it is not.
+    let jump = |value, equal, unequal| step(BPF_JMP | BPF_JEQ | BPF_K, value, equal, unequal);
+    let mut steps = vec![
+        load(offset_of!(seccomp_data, arch)),
+        jump(LITTLE_ENDIAN_64_BITS | u32::from(machine), 0, calls.len() + 1),
+        load(offset_of!(seccomp_data, nr)),
+    ];
+    steps.extend(calls.iter().enumerate().map(|(n, &call)| jump(call as u32, calls.len() - n, 0)));
+    // An errno of 0 is success.
+    steps
+        .extend([SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO].map(|end| step(BPF_RET | BPF_K, end, 0, 0)));
+    let filter = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    // SAFETY: the filter and its steps outlive the call, which copies them.
+    let status = unsafe {
+        let flags = SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &raw const filter)
+    };
+    check(status).map(drop)
 }
 
 fn check<T: PartialOrd + Default>(status: T) -> io::Result<T> {
