@@ -17,7 +17,42 @@ const CLIENT: &[&str] = &[];
 
 // One list for each crate.
 
-const FAKE: &[&str] = &[];
+const FAKE: &[&str] = &[
+    "error",
+    "code",
+    "ids",
+    "clock",
+    "store",
+    "latch",
+    "exit",
+    "modes",
+    "model",
+    "faults",
+    "script",
+    "auth",
+    "replay",
+    "executor",
+    "image",
+    "output",
+    "storage",
+    "network",
+    "setup",
+    "pull",
+    "runner",
+    "tunnels",
+    "build",
+    "workspace",
+    "journal",
+    "cloud",
+    "grpc",
+    "view",
+    "services",
+    "dashboard",
+    "admin",
+    "server",
+    "fake",
+    "builder",
+];
 
 // An empty list is not checked yet.
 

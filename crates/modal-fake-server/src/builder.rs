@@ -8,37 +8,15 @@ use std::{
 use tokio::{net::TcpSocket, runtime};
 
 use crate::{
-    Error, FakeModal, Fault, ImageCache, Script, Setup,
+    Commands, Error, FakeModal, Fault, ImageCache, Images, Script, Setup,
     auth::Auth,
     cloud::{Cloud, Settings},
-    ids, network, server,
+    ids, network, server, services,
 };
 
 /// Enough to keep one sandbox's output flowing beside other calls, and few for a test to start.
 const MAX_THREADS: usize = 4;
 const BACKLOG: u32 = 4096;
-
-/// What answers a command that no [`Script`] matches.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Commands {
-    /// A real process, in the sandbox's own namespaces. This needs Linux.
-    #[default]
-    Real,
-    /// An error that shows the command. Build steps succeed without running.
-    ScriptedOnly,
-}
-
-/// Where base images come from.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Images {
-    /// The host's system directories stand in for every one.
-    #[default]
-    Host,
-    /// Each comes from its registry, and is kept in a cache on disk.
-    Pull,
-}
 
 /// Options for a [`FakeModal`].
 #[derive(Clone, Default)]
@@ -49,6 +27,18 @@ pub struct Builder {
     token: Option<(String, String)>,
     tls: Option<(String, String)>,
     chaos: Option<u64>,
+}
+
+impl FakeModal {
+    /// Starts a server of its own, on a free port of the loopback interface.
+    pub async fn start() -> Result<Self, Error> {
+        Self::builder().start().await
+    }
+
+    /// For the rarer options.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
 }
 
 impl Builder {
@@ -143,7 +133,7 @@ impl Builder {
         let socket = bind(self.port).map_err(listen_failed)?;
         let origin = if tls.is_some() { "https://localhost" } else { "http://127.0.0.1" };
         let url = format!("{origin}:{}", socket.local_addr()?.port());
-        let cloud = Cloud::new(self.settings, url, Auth::new(self.token))?;
+        let cloud = Cloud::new(self.settings, url, Auth::new(self.token), services::names());
 
         let threads =
             std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS));

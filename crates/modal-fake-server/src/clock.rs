@@ -24,13 +24,13 @@ pub(crate) struct Clock {
     running_since: Option<Instant>,
     state: Mutex<State>,
     earlier_alarm: Notify,
-    awake: watch::Sender<()>,
+    guards: watch::Sender<()>,
 }
 
 #[derive(Debug)]
 struct State {
     origin: Time,
-    alarms: BTreeMap<AlarmId, oneshot::Sender<Awake>>,
+    alarms: BTreeMap<AlarmId, oneshot::Sender<AlarmGuard>>,
     alarms_set: u64,
 }
 
@@ -41,12 +41,12 @@ type AlarmId = (Time, u64);
 pub(crate) struct Alarm {
     clock: Arc<Clock>,
     id: AlarmId,
-    bell: oneshot::Receiver<Awake>,
+    receiver: oneshot::Receiver<AlarmGuard>,
 }
 
 /// Held while the work that was due is done. [`Clock::advance`] waits for it.
 #[derive(Debug)]
-pub(crate) struct Awake {
+pub(crate) struct AlarmGuard {
     _held: watch::Receiver<()>,
 }
 
@@ -57,7 +57,7 @@ impl Clock {
             running_since: (!is_manual).then(Instant::now),
             state: Mutex::new(State { origin, alarms: BTreeMap::new(), alarms_set: 0 }),
             earlier_alarm: Notify::new(),
-            awake: watch::Sender::new(()),
+            guards: watch::Sender::new(()),
         })
     }
 
@@ -71,15 +71,15 @@ impl Clock {
     }
 
     pub fn at(self: &Arc<Self>, time: Time) -> Alarm {
-        let (ring, bell) = oneshot::channel();
+        let (sender, receiver) = oneshot::channel();
         let mut state = self.state.lock();
         state.alarms_set += 1;
         let id = (time, state.alarms_set);
         if state.alarms.first_key_value().is_none_or(|(first, _)| id < *first) {
             self.earlier_alarm.notify_one();
         }
-        state.alarms.insert(id, ring);
-        Alarm { clock: self.clone(), id, bell }
+        state.alarms.insert(id, sender);
+        Alarm { clock: self.clone(), id, receiver }
     }
 
     /// Stops at each alarm on the way, so that things happen in order and at their own time.
@@ -87,7 +87,7 @@ impl Clock {
         let mut left = by.min(MAX_ADVANCE);
         loop {
             self.ring_due();
-            self.awake.closed().await;
+            self.guards.closed().await;
             let until_next = self.until_next();
             if left.is_zero() && until_next != Some(Duration::ZERO) {
                 break;
@@ -127,17 +127,17 @@ impl Clock {
         let now = self.now();
         let mut state = self.state.lock();
         while let Some(due) = state.alarms.first_entry().filter(|alarm| alarm.key().0 <= now) {
-            let _ = due.remove().send(Awake { _held: self.awake.subscribe() });
+            let _ = due.remove().send(AlarmGuard { _held: self.guards.subscribe() });
         }
     }
 }
 
 impl Future for Alarm {
-    type Output = Awake;
+    type Output = AlarmGuard;
 
-    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Awake> {
-        match Pin::new(&mut self.bell).poll(context) {
-            Poll::Ready(Ok(awake)) => Poll::Ready(awake),
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<AlarmGuard> {
+        match Pin::new(&mut self.receiver).poll(context) {
+            Poll::Ready(Ok(guard)) => Poll::Ready(guard),
             _ => Poll::Pending,
         }
     }
@@ -150,7 +150,7 @@ impl Drop for Alarm {
 }
 
 /// Never resolves without an alarm.
-pub(crate) async fn ring(alarm: Option<Alarm>) -> Awake {
+pub(crate) async fn ring(alarm: Option<Alarm>) -> AlarmGuard {
     match alarm {
         Some(alarm) => alarm.await,
         None => pending().await,
@@ -174,7 +174,7 @@ mod tests {
             let alarm = clock.after(Duration::from_secs(secs));
             let (clock, seen) = (clock.clone(), seen.clone());
             tokio::spawn(async move {
-                let _awake = alarm.await;
+                let _guard = alarm.await;
                 tokio::task::yield_now().await;
                 seen.lock().push((clock.now() - start).as_secs());
             });

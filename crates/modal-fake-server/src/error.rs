@@ -1,6 +1,8 @@
-//! What can go wrong in setting up the fake.
+//! Failures: of setting up the fake, and of the machine during a call.
 
 use std::io;
+
+use tonic::Status;
 
 /// A failure to start or to configure the fake.
 #[derive(Debug, thiserror::Error)]
@@ -20,4 +22,21 @@ pub enum Error {
     /// The server could not make its threads or its temporary directory.
     #[error("cannot start the server: {0}")]
     Start(#[from] io::Error),
+}
+
+impl Error {
+    /// A refusal by Modal's rules, for a caller that is not a gRPC client.
+    pub(crate) fn refused(status: Status) -> Self {
+        Self::Invalid(status.message().into())
+    }
+}
+
+/// The status for a failure of the machine or of a file system. Clients do not retry its code.
+pub(crate) fn failed(error: io::Error) -> Status {
+    let message = error.to_string();
+    match error.kind() {
+        io::ErrorKind::NotFound => Status::not_found(message),
+        io::ErrorKind::AlreadyExists => Status::already_exists(message),
+        _ => Status::invalid_argument(message),
+    }
 }

@@ -4,9 +4,7 @@ use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::runtime::Runtime;
 
-use crate::{
-    Builder, Call, Error, Fault, FaultReport, SandboxView, Script, cloud::Cloud, services, view,
-};
+use crate::{Call, Error, Fault, FaultReport, SandboxView, Script, cloud::Cloud, view};
 
 /// A running fake of Modal. Dropping it ends every sandbox and removes every file.
 #[derive(Debug)]
@@ -18,16 +16,6 @@ pub struct FakeModal {
 }
 
 impl FakeModal {
-    /// Starts a server of its own, on a free port of the loopback interface.
-    pub async fn start() -> Result<Self, Error> {
-        Self::builder().start().await
-    }
-
-    /// For the rarer options.
-    pub fn builder() -> Builder {
-        Builder::default()
-    }
-
     pub(crate) fn new(cloud: Arc<Cloud>, runtime: Runtime, admin_path: &str) -> Self {
         Self { admin_url: format!("{}{admin_path}", cloud.url), cloud, runtime: Some(runtime) }
     }
@@ -57,7 +45,7 @@ impl FakeModal {
 
     /// The certificate, in PEM, to trust for tunnels and connect tokens.
     pub fn ca_file(&self) -> Result<PathBuf, Error> {
-        Ok(self.cloud.authority()?.file.clone())
+        Ok(self.cloud.gateway.authority()?.file.clone())
     }
 
     /// The last 100,000 calls, in the order of their arrival.
@@ -74,7 +62,7 @@ impl FakeModal {
     #[track_caller]
     #[allow(clippy::panic, reason = "it is an assertion for tests")]
     pub fn calls(&self, method: &str) -> Vec<Call> {
-        match services::matching(method) {
+        match self.cloud.faults.methods_matching(method) {
             Ok(methods) => self.cloud.journal.calls(|name| methods.contains(name), usize::MAX),
             Err(error) => panic!("{error}"),
         }
@@ -117,7 +105,7 @@ impl FakeModal {
         faults
     }
 
-    /// The faults of [`Builder::chaos`] that have fired.
+    /// The faults of [`Builder::chaos`](crate::Builder::chaos) that have fired.
     pub fn chaos_that_fired(&self) -> Vec<FaultReport> {
         self.cloud.faults.chaos_that_fired()
     }
@@ -148,7 +136,7 @@ impl FakeModal {
     }
 
     /// Ends every sandbox, and forgets all objects, faults, scripts and calls but those that the
-    /// [`Builder`] gave.
+    /// [`Builder`](crate::Builder) gave.
     pub async fn reset(&self) -> Result<(), Error> {
         self.cloud.reset().await
     }

@@ -17,7 +17,9 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use crate::{admin, cloud::Cloud, faults::Link, grpc, network::accept_all, storage::transfers};
+use crate::{
+    admin, cloud::Cloud, faults::Link, grpc, network::accept_all, services, storage::transfers,
+};
 
 /// The connection's window is the largest there is, so that a stalled stream holds up no other.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
@@ -31,7 +33,8 @@ pub(crate) async fn serve(
     tls: Option<TlsAcceptor>,
     admin_path: String,
 ) {
-    let routes = transfers::routes().nest(&admin_path, admin::routes()).with_state(cloud.clone());
+    let routes = transfers::routes().with_state(cloud.transfers.clone());
+    let routes = routes.nest(&admin_path, admin::routes()).with_state(cloud.clone());
     let link = Link::new(cloud.faults.clone());
     let serve = |stream| {
         let stream = link.carry(stream);
@@ -57,9 +60,9 @@ async fn connection(
         async move {
             let kind = request.headers().get(CONTENT_TYPE);
             match kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-                true => {
-                    Ok::<_, Infallible>(grpc::serve(cloud, dropped, request).await.map(Body::new))
-                }
+                true => Ok::<_, Infallible>(
+                    grpc::serve(cloud, services::find, dropped, request).await.map(Body::new),
+                ),
                 false => routes.oneshot(request).await,
             }
         }

@@ -10,17 +10,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use modal_proto::api::{ObjectCreationType::CreateFailIfExists, VolumeFsVersion};
+use modal_proto::api::VolumeFsVersion;
 use serde::Deserialize;
-use tonic::Status;
 use walkdir::WalkDir;
 
 use crate::{
     Error, Fault, Script,
-    cloud::Cloud,
-    model::{Variables, check},
-    runner::failed,
-    storage::{NewFile, Volume},
+    model::Variables,
+    storage::{Contents, NewFile},
 };
 
 const MAX_BYTES: u64 = 1 << 20;
@@ -29,35 +26,35 @@ const MAX_BYTES: u64 = 1 << 20;
 #[derive(Clone, Default)]
 pub struct Setup {
     path: PathBuf,
-    content: Content,
+    pub(crate) content: Content,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Content {
-    environments: Vec<String>,
-    secrets: Vec<SecretSeed>,
-    volumes: Vec<VolumeSeed>,
-    faults: Vec<Fault>,
-    scripts: Vec<Script>,
+pub(crate) struct Content {
+    pub environments: Vec<String>,
+    pub secrets: Vec<SecretSeed>,
+    pub volumes: Vec<VolumeSeed>,
+    pub faults: Vec<Fault>,
+    pub scripts: Vec<Script>,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct SecretSeed {
-    name: String,
+pub(crate) struct SecretSeed {
+    pub name: String,
     #[serde(default)]
-    environment: String,
+    pub environment: String,
     /// Untyped, since serde's message about a wrong type would show the value.
     values: toml::Value,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct VolumeSeed {
-    name: String,
+pub(crate) struct VolumeSeed {
+    pub name: String,
     #[serde(default)]
-    environment: String,
+    pub environment: String,
     version: Option<u32>,
     from: Option<PathBuf>,
     #[serde(default)]
@@ -72,32 +69,9 @@ impl Setup {
         Ok(Self { path: std::path::absolute(path)?, content })
     }
 
-    pub(crate) async fn apply(&self, cloud: &Cloud) -> Result<(), Error> {
-        self.seed(cloud).await.map_err(|error| invalid(&self.path, &error))
-    }
-
-    async fn seed(&self, cloud: &Cloud) -> Result<()> {
-        let Content { environments, secrets, volumes, faults, scripts } = &self.content;
-        for name in environments {
-            let mut model = cloud.model();
-            if name.is_empty() || model.environment(name).is_err() {
-                model.create_environment(name, cloud.clock.now()).map_err(refused)?;
-            }
-        }
-        for secret in secrets {
-            secret.create(cloud).with_context(|| format!("secret `{}`", secret.name))?;
-        }
-        for volume in volumes {
-            let created = volume.create(cloud, &self.path).await;
-            created.with_context(|| format!("volume `{}`", volume.name))?;
-        }
-        for (number, fault) in (1..).zip(faults) {
-            cloud.faults.add(fault.clone()).with_context(|| format!("fault {number}"))?;
-        }
-        for (number, script) in (1..).zip(scripts) {
-            cloud.scripts.add(script.clone()).with_context(|| format!("script {number}"))?;
-        }
-        Ok(())
+    /// The error for a problem with what the file holds.
+    pub(crate) fn invalid(&self, error: &anyhow::Error) -> Error {
+        invalid(&self.path, error)
     }
 }
 
@@ -108,45 +82,37 @@ impl fmt::Debug for Setup {
 }
 
 impl SecretSeed {
-    fn create(&self, cloud: &Cloud) -> Result<()> {
+    pub fn values(&self) -> Result<Variables> {
         let table = self.values.as_table().context("write `values` as { NAME = \"value\" }")?;
         let text = |(name, value): (&String, &toml::Value)| {
             let value =
                 value.as_str().with_context(|| format!("put the value of {name} in quotes"))?;
             Ok((name.clone(), value.into()))
         };
-        let values = table.iter().map(text).collect::<Result<Variables>>()?;
-        let (environment, now) = (environment(cloud, &self.environment)?, cloud.clock.now());
-        let new = || check::variables(&values).map(|()| values.clone());
-        let secrets = &mut cloud.model().secrets;
-        let created =
-            secrets.get_or_create((&environment, &self.name), CreateFailIfExists, now, new);
-        created.map(drop).map_err(refused)
+        table.iter().map(text).collect()
     }
 }
 
 impl VolumeSeed {
-    async fn create(&self, cloud: &Cloud, setup: &Path) -> Result<()> {
-        let version = match self.version {
-            None | Some(1) => VolumeFsVersion::V1,
-            Some(2) => VolumeFsVersion::V2,
+    pub fn version(&self) -> Result<VolumeFsVersion> {
+        match self.version {
+            None | Some(1) => Ok(VolumeFsVersion::V1),
+            Some(2) => Ok(VolumeFsVersion::V2),
             Some(other) => bail!("`version` is 1 or 2, not {other}"),
-        };
+        }
+    }
+
+    /// The volume's files. Those that are written in the start-up file go into `contents`.
+    pub fn files(&self, setup: &Setup, contents: &Contents) -> Result<Vec<NewFile>> {
         let mut files = match &self.from {
-            Some(from) => files_in(&setup.with_file_name("").join(from))?,
+            Some(from) => files_in(&setup.path.with_file_name("").join(from))?,
             None => Vec::new(),
         };
         for (path, text) in &self.files {
-            let contents = cloud.contents()?;
             let blocks = vec![contents.require(&contents.put(text.as_bytes())?, path)?];
             files.push(NewFile { path: path.clone(), mode: None, blocks, size: None });
         }
-        let (environment, now) = (environment(cloud, &self.environment)?, cloud.clock.now());
-        let new = || Volume::new(&cloud.store, version).map_err(failed);
-        let volume = (cloud.model().volumes)
-            .get_or_create((&environment, &self.name), CreateFailIfExists, now, new)
-            .map(|record| record.value.clone());
-        Ok(volume.map_err(refused)?.put(files, true).await?)
+        Ok(files)
     }
 }
 
@@ -184,14 +150,6 @@ fn files_in(directory: &Path) -> Result<Vec<NewFile>> {
         }
     }
     Ok(files)
-}
-
-fn environment(cloud: &Cloud, name: &str) -> Result<String> {
-    cloud.model().environment(name).map_err(|_| anyhow!("add `{name}` to `environments`"))
-}
-
-fn refused(status: Status) -> anyhow::Error {
-    anyhow!("{}", status.message())
 }
 
 fn invalid(path: &Path, error: &anyhow::Error) -> Error {

@@ -41,6 +41,29 @@ pub(crate) struct Directory {
     runtime: Handle,
 }
 
+/// Something in the store that is made when it is first needed.
+#[derive(Debug)]
+pub(crate) struct OnDemand<T>(Mutex<Option<Arc<T>>>);
+
+impl<T> Default for OnDemand<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T> OnDemand<T> {
+    pub fn get_or_make(&self, make: impl FnOnce() -> io::Result<Arc<T>>) -> io::Result<Arc<T>> {
+        match &mut *self.0.lock() {
+            Some(value) => Ok(value.clone()),
+            empty => Ok(empty.insert(make()?).clone()),
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().take();
+    }
+}
+
 impl Store {
     pub fn path(&self) -> io::Result<PathBuf> {
         let mut state = self.state.lock();

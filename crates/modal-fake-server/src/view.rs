@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-use crate::{clock::Time, cloud::Cloud, ids::Backend, model::Sandbox};
+use crate::{cloud::Cloud, ids::Backend, model::Sandbox};
 
 /// One sandbox at one moment.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -44,21 +44,25 @@ pub struct SandboxView {
 
 /// Oldest first.
 pub(crate) fn sandboxes(cloud: &Cloud, with_ended: bool) -> Vec<SandboxView> {
-    let (model, now) = (cloud.model(), cloud.clock.now());
-    let mut views: Vec<_> =
-        model.sandboxes.before(usize::MAX, with_ended).map(|(_, it)| view(it, now)).collect();
+    let model = cloud.model();
+    let mut views: Vec<_> = model
+        .sandboxes
+        .before(usize::MAX, with_ended)
+        .filter_map(|(_, it)| view(cloud, it))
+        .collect();
     views.reverse();
     views
 }
 
-pub(crate) fn view(sandbox: &Sandbox, now: Time) -> SandboxView {
+pub(crate) fn view(cloud: &Cloud, sandbox: &Sandbox) -> Option<SandboxView> {
+    let (task, now) = (cloud.runner.task(&sandbox.task_id).ok()?, cloud.clock.now());
     let (main, resources) =
-        (&sandbox.task.main.main, sandbox.definition.resources.clone().unwrap_or_default());
+        (&task.main.entrypoint, sandbox.definition.resources.clone().unwrap_or_default());
     let age: Duration =
         sandbox.end.as_ref().map_or(now, |(_, time)| *time).saturating_sub(main.started_at);
-    SandboxView {
+    Some(SandboxView {
         id: sandbox.id.clone(),
-        task_id: sandbox.task.id.clone(),
+        task_id: task.id.clone(),
         app: sandbox.app_name.clone(),
         environment: sandbox.environment.clone(),
         name: Some(sandbox.name.clone()).filter(|name| !name.is_empty()),
@@ -72,5 +76,5 @@ pub(crate) fn view(sandbox: &Sandbox, now: Time) -> SandboxView {
         image_id: sandbox.definition.image_id.clone(),
         cpu: f64::from(resources.milli_cpu) / 1000.0,
         memory_mib: resources.memory_mb,
-    }
+    })
 }

@@ -6,7 +6,8 @@ use std::io;
 
 use modal_proto::api::MountFile;
 
-use crate::{Images, cloud::Cloud, storage::Mount};
+use super::Engine;
+use crate::{Images, storage::Mount};
 
 /// How the names of the mounts with those builds begin.
 pub(crate) const MOUNT_PREFIX: &str = "python-build-standalone.";
@@ -14,17 +15,17 @@ pub(crate) const MOUNT_PREFIX: &str = "python-build-standalone.";
 pub(super) const LINK_STEP: &str = "RUN ln -s /usr/local/bin/python3 /usr/local/bin/python";
 
 /// Holds only a note, so that the copy has something to take.
-pub(crate) fn mount(cloud: &Cloud) -> io::Result<Mount> {
-    if cloud.settings.images != Images::Host {
+pub(crate) fn mount(engine: &Engine) -> io::Result<Mount> {
+    if engine.images != Images::Host {
         let remedy = "start from an image that has Python, or use `--images host`";
         return Err(io::Error::other(format!("modal-fake-server cannot add_python; {remedy}")));
     }
-    let contents = cloud.contents()?;
+    let contents = &engine.contents;
     let note = MountFile {
         filename: "/python/share/add_python.txt".into(),
         sha256_hex: contents
             .put(b"The host's Python stands in for the one that was asked for.\n")?,
         ..MountFile::default()
     };
-    Mount::new(&contents, &[note], None)
+    Mount::new(contents, &[note], None)
 }

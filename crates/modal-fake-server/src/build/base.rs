@@ -5,10 +5,9 @@ use std::collections::HashSet;
 use modal_proto::api::RegistryAuthType as Auth;
 use parking_lot::Mutex;
 
-use super::{Build, Image, Recipe};
+use super::{Build, Engine, Image, Recipe};
 use crate::{
     Images,
-    cloud::Cloud,
     executor::Tree,
     pull::{Login, pull},
 };
@@ -18,17 +17,17 @@ use crate::{
 pub(crate) struct Bases(Mutex<HashSet<String>>);
 
 pub(super) async fn fetch(
-    cloud: &Cloud,
+    engine: &Engine,
     recipe: &Recipe,
     build: &Build,
     reference: &str,
 ) -> Result<Image, String> {
     check_credentials(recipe)?;
-    match cloud.settings.images {
+    match engine.images {
         Images::Host => {
             let notice =
                 format!("the host's system directories stand in for the image {reference}");
-            if cloud.bases.0.lock().insert(reference.into()) {
+            if engine.bases.0.lock().insert(reference.into()) {
                 tracing::info!("{notice}");
             }
             build.log(format!("{notice}\n"));
@@ -37,7 +36,8 @@ pub(super) async fn fetch(
         Images::Pull => {
             build.turn_slow();
             build.log(format!("=> FROM {reference}\n"));
-            let image = pull(cloud, reference, login(recipe)?, &|line| build.log(line)).await;
+            let image =
+                pull(&engine.puller, reference, login(recipe)?, &|line| build.log(line)).await;
             image.map_err(|error| format!("cannot pull {reference}: {error:#}"))
         }
     }

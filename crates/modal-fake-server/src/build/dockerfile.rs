@@ -8,20 +8,19 @@ use parse_dockerfile::{
 };
 
 use super::{
-    Build, Image, Recipe, add_python, base, here_documents,
+    Build, Engine, Image, Recipe, add_python, base, here_documents,
     step::{Source, Step},
     words,
 };
 use crate::{
     Images,
-    cloud::Cloud,
     executor::{Import, Program},
     model::Variables,
     storage::Mount,
 };
 
 struct Builder<'a> {
-    cloud: &'a Arc<Cloud>,
+    engine: &'a Arc<Engine>,
     recipe: &'a Recipe,
     build: &'a Build,
     /// The stages that are done, each with its name.
@@ -32,7 +31,7 @@ struct Builder<'a> {
 }
 
 pub(super) async fn build(
-    cloud: &Arc<Cloud>,
+    engine: &Arc<Engine>,
     recipe: &Recipe,
     build: &Build,
 ) -> Result<Image, String> {
@@ -41,7 +40,7 @@ pub(super) async fn build(
     let dockerfile = syntax::parse(&text).map_err(|error| format!("bad Dockerfile: {error}"))?;
     let (global_args, args) = Default::default();
     let mut builder = Builder {
-        cloud,
+        engine,
         recipe,
         build,
         stages: Vec::new(),
@@ -107,7 +106,7 @@ impl Builder<'_> {
         match stage.or(parent) {
             Some(image) => Ok(image.clone()),
             None if name == "scratch" => Ok(Image::default()),
-            None => base::fetch(self.cloud, self.recipe, self.build, name).await,
+            None => base::fetch(self.engine, self.recipe, self.build, name).await,
         }
     }
 
@@ -178,7 +177,11 @@ impl Builder<'_> {
             None => {
                 context = self.context(documents).map_err(|error| error.to_string())?;
                 Source::Directory(
-                    context.directory(self.cloud).await.map_err(|it| it.to_string())?.into(),
+                    context
+                        .directory(&self.engine.store)
+                        .await
+                        .map_err(|it| it.to_string())?
+                        .into(),
                 )
             }
         };
@@ -193,7 +196,7 @@ impl Builder<'_> {
 
     /// The context mount, with the files that came inline.
     fn context(&self, documents: Vec<(String, &[u8])>) -> std::io::Result<Arc<Mount>> {
-        let contents = self.cloud.contents()?;
+        let contents = &self.engine.contents;
         let inline = self
             .recipe
             .image
@@ -206,17 +209,17 @@ impl Builder<'_> {
         let files = inline.chain(documents).map(stored).collect::<std::io::Result<Vec<_>>>()?;
         match &self.recipe.context {
             Some(mount) if files.is_empty() => Ok(mount.clone()),
-            mount => Mount::new(&contents, &files, mount.as_deref()).map(Arc::new),
+            mount => Mount::new(contents, &files, mount.as_deref()).map(Arc::new),
         }
     }
 
     async fn perform(&mut self, title: String, step: Step<'_>) -> Result<(), String> {
         // A stand-in has whatever the host has, and is not the system that these lines expect.
-        if self.recipe.is_stock && self.cloud.settings.images == Images::Host {
+        if self.recipe.is_stock && self.engine.images == Images::Host {
             return Ok(());
         }
         self.build.log(format!("=> {title}\n"));
-        let done = step.run(self.cloud, self.recipe, self.build, &mut self.image).await;
+        let done = step.run(self.engine, self.recipe, self.build, &mut self.image).await;
         done.map_err(|error| format!("{title} failed: {error}"))
     }
 

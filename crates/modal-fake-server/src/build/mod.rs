@@ -3,6 +3,7 @@
 pub(crate) mod add_python;
 mod base;
 mod dockerfile;
+mod engine;
 mod here_documents;
 mod step;
 mod words;
@@ -10,52 +11,32 @@ mod words;
 use std::{collections::VecDeque, sync::Arc};
 
 pub(crate) use base::Bases;
+pub(crate) use engine::Engine;
 use modal_proto::api::{self, RegistryAuthType};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
-use tonic::Status;
 pub(crate) use words::Quotes;
 
 use crate::{
-    clock::Time,
-    cloud::Cloud,
-    executor::Tree,
-    model::{Model, Variables},
+    image::Image,
+    model::Variables,
     storage::{Mount, VolumeMount},
 };
 
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 /// Earlier lines of a longer log are dropped.
 const MAX_LOG_ENTRIES: usize = 2000;
 
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Image {
-    pub tree: Tree,
-    pub config: Config,
-}
-
-/// Each is empty where the image does not set it.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Config {
-    pub env: Variables,
-    pub workdir: String,
-    pub user: String,
-    pub entrypoint: Vec<String>,
-    pub cmd: Vec<String>,
-    pub shell: Vec<String>,
-}
-
 /// One `ImageGetOrCreate`, with its ids looked up. It has no `Debug`, since it holds secrets.
 pub(crate) struct Recipe {
-    image: api::Image,
+    pub image: api::Image,
     /// Earlier layers, by the tag that `FROM` uses for them.
-    parents: Vec<(String, Arc<Image>)>,
-    context: Option<Arc<Mount>>,
-    secrets: Variables,
-    registry: (RegistryAuthType, Variables),
-    volumes: Vec<VolumeMount>,
+    pub parents: Vec<(String, Arc<Image>)>,
+    pub context: Option<Arc<Mount>>,
+    pub secrets: Variables,
+    pub registry: (RegistryAuthType, Variables),
+    pub volumes: Vec<VolumeMount>,
     /// One of Modal's own base images.
-    is_stock: bool,
+    pub is_stock: bool,
 }
 
 pub(crate) type Outcome = Result<Arc<Image>, String>;
@@ -73,46 +54,7 @@ struct Progress {
     outcome: Option<Outcome>,
 }
 
-impl Config {
-    pub fn variables(&self) -> Variables {
-        // Another user's home is looked up in the container, as each command starts.
-        let home = self.user.is_empty().then_some(("HOME", "/root"));
-        let defaults = [("PATH", DEFAULT_PATH)].into_iter().chain(home);
-        defaults.map(|(key, value)| (key.into(), value.into())).chain(self.env.clone()).collect()
-    }
-
-    pub fn workdir(&self) -> &str {
-        if self.workdir.is_empty() { "/" } else { &self.workdir }
-    }
-}
-
 impl Recipe {
-    pub fn new(
-        model: &Model,
-        image: api::Image,
-        is_stock: bool,
-        now: Time,
-    ) -> Result<Self, Status> {
-        let parent = |base: &api::BaseImage| {
-            Ok((base.docker_tag.clone(), model.images.built(&base.image_id, now)?))
-        };
-        let context = Some(&image.context_mount_id).filter(|id| !id.is_empty());
-        let registry = image.image_registry_config.clone().unwrap_or_default();
-        let credentials = match registry.secret_id.as_str() {
-            "" => Variables::new(),
-            id => model.secrets.get(id)?.value.clone(),
-        };
-        Ok(Self {
-            parents: image.base_images.iter().map(parent).collect::<Result<_, Status>>()?,
-            context: context.map(|id| model.mount(id)).transpose()?,
-            secrets: model.variables(&image.secret_ids, &Variables::new(), &[])?,
-            registry: (registry.registry_auth_type(), credentials),
-            volumes: model.volume_mounts(&image.volume_mounts)?,
-            is_stock,
-            image,
-        })
-    }
-
     /// Equal for equal content, whatever the ids of the mount and the secrets.
     pub fn digest(&self, environment: &str) -> String {
         let api::Image {
@@ -133,11 +75,11 @@ impl Recipe {
 }
 
 impl Build {
-    pub fn start(cloud: Arc<Cloud>, recipe: Recipe) -> Arc<Self> {
+    pub fn start(engine: Arc<Engine>, recipe: Recipe) -> Arc<Self> {
         let build = Arc::new(Self::default());
         let running = build.clone();
         tokio::spawn(async move {
-            let outcome = dockerfile::build(&cloud, &recipe, &running).await.map(Arc::new);
+            let outcome = dockerfile::build(&engine, &recipe, &running).await.map(Arc::new);
             running.0.send_modify(|progress| progress.outcome = Some(outcome));
         });
         build

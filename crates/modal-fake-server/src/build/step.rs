@@ -2,10 +2,9 @@
 
 use std::{fs::File, io, path::PathBuf, sync::Arc};
 
-use super::{Build, Image, Recipe};
+use super::{Build, Engine, Image, Recipe};
 use crate::{
     Commands,
-    cloud::Cloud,
     executor::{Network, Program, Spawn, Stdio, Tree},
     model::Variables,
 };
@@ -27,16 +26,16 @@ impl Step<'_> {
     /// With scripted commands alone, nothing runs and every step succeeds.
     pub async fn run(
         self,
-        cloud: &Arc<Cloud>,
+        engine: &Arc<Engine>,
         recipe: &Recipe,
         build: &Build,
         image: &mut Image,
     ) -> io::Result<()> {
         build.turn_slow();
-        if cloud.settings.commands == Commands::ScriptedOnly {
+        if engine.commands == Commands::ScriptedOnly {
             return Ok(());
         }
-        let executor = &cloud.executor;
+        let executor = &engine.executor;
         let (source, _holder) = match self.source {
             None => (None, None),
             Some(Source::Directory(path)) => (Some(File::open(path)?), None),

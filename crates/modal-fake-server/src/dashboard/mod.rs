@@ -7,11 +7,8 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY};
 use serde::Serialize;
 
 use crate::{
-    Call, Error, FaultReport, SandboxView,
-    cloud::Cloud,
-    ids, round_trips,
-    runner::{Exec, Spool},
-    view::view,
+    Call, Error, FaultReport, SandboxView, cloud::Cloud, ids, output::Spool, round_trips,
+    runner::Exec, view::view,
 };
 
 const MAX_RUNNING: usize = 100;
@@ -83,7 +80,11 @@ pub(crate) fn overview(cloud: &Cloud) -> Overview {
         now_secs: now.as_secs_f64(),
         running: model.sandboxes.running().count(),
         created: model.sandboxes.all().len(),
-        sandboxes: newest(false).take(MAX_RUNNING).chain(ended).map(|it| view(it, now)).collect(),
+        sandboxes: newest(false)
+            .take(MAX_RUNNING)
+            .chain(ended)
+            .filter_map(|it| view(cloud, it))
+            .collect(),
         faults,
         chaos,
         round_trips: round_trips(&calls),
@@ -93,10 +94,9 @@ pub(crate) fn overview(cloud: &Cloud) -> Overview {
 
 /// The newest commands first, and then the main processes.
 pub(crate) fn commands(cloud: &Cloud, sandbox_id: &str) -> Result<Vec<CommandView>, Error> {
-    let task = cloud.model().sandboxes.get(sandbox_id).map(|sandbox| sandbox.task.clone());
-    let task = task.map_err(|status| Error::Invalid(status.message().into()))?;
+    let task = cloud.sandbox_task(sandbox_id)?;
     let execs = task.execs().into_iter().rev().take(MAX_COMMANDS).map(|exec| (None, exec));
-    let mains = task.guests().into_iter().map(|it| (Some(it.name.clone()), it.main.clone()));
+    let mains = task.guests().into_iter().map(|it| (Some(it.name.clone()), it.entrypoint.clone()));
     let views = execs.chain(mains).map(|(main_of, exec)| command(main_of, &exec));
     views
         .collect::<io::Result<_>>()

@@ -71,8 +71,11 @@ impl Container {
     }
 
     pub async fn attach(&self, mount: Mount, path: &str) -> io::Result<View> {
-        self.ask(Request::Attach { path: path.into() }, Some(mount.handle.as_fd())).await?;
-        Ok(mount.view)
+        self.attach_handle(&mount.handle, path).await.map(|()| mount.view)
+    }
+
+    pub(super) async fn attach_handle(&self, mount: &OwnedFd, path: &str) -> io::Result<()> {
+        self.ask(Request::Attach { path: path.into() }, Some(mount.as_fd())).await.map(drop)
     }
 
     pub async fn detach(&self, path: &str, even_in_use: bool) -> io::Result<()> {
@@ -144,6 +147,10 @@ impl ProcessHandle {
     /// A process whose container ends counts as killed.
     pub async fn wait(&self) -> Exit {
         self.exit.reply().await.map_or(Exit::KILLED, |(exit, _)| exit)
+    }
+
+    pub async fn signal(&self, signal: i32) {
+        let _ = self.container.ask(Request::Signal { pid: self.pid, signal }, None).await;
     }
 
     pub async fn kill(&self, with_group: bool) {

@@ -83,6 +83,14 @@ pub(crate) struct Mount {
     pub view: View,
 }
 
+/// A path of the host, and where a container sees it.
+#[derive(Debug, Clone)]
+pub(crate) struct Bind {
+    pub source: PathBuf,
+    pub target: String,
+    pub read_only: bool,
+}
+
 /// A tree and the changes made on top of it. Holding it keeps both on disk.
 #[derive(Debug, Clone)]
 pub(crate) struct View {
@@ -123,6 +131,13 @@ impl Executor {
         let (mounts, view) = self.plan(tree, NOTHING, read_only).await?;
         let handle = container::one(self.run(&Job::Mount(mounts), None).await?)?;
         Ok(Mount { handle, view })
+    }
+
+    /// Makes one of the host's directories, files or sockets appear in the container.
+    pub async fn bind(&self, container: &Container, bind: &Bind) -> io::Result<()> {
+        let job = Job::Bind { source: bind.source.clone(), read_only: bind.read_only };
+        let handle = container::one(self.run(&job, None).await?)?;
+        container.attach_handle(&handle, &bind.target).await
     }
 
     /// The container's files as they are now, without what is mounted in it.

@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, io, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use crate::exit::Exit;
+
 /// Work for the helper, which does each in a process of its own.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Job {
@@ -11,6 +13,8 @@ pub(super) enum Job {
     Container { root: Mounts, network: Network },
     /// Replies with a mount that is not attached anywhere.
     Mount(Mounts),
+    /// Replies with a mount of one of the host's paths, which is not attached anywhere.
+    Bind { source: PathBuf, read_only: bool },
     /// Without `from`, copies the directory that comes with the job.
     Copy { from: Option<PathBuf>, to: PathBuf, mode: CopyMode },
     /// Unpacks the OCI layer that comes with the job.
@@ -71,6 +75,10 @@ pub(super) enum Request {
     Kill {
         pid: i32,
         with_group: bool,
+    },
+    Signal {
+        pid: i32,
+        signal: i32,
     },
     Open {
         path: String,
@@ -143,25 +151,6 @@ pub(crate) struct OpenMode {
     pub truncate: bool,
     pub create: bool,
     pub create_new: bool,
-}
-
-/// How a process ended.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum Exit {
-    Code(i32),
-    Signal(i32),
-}
-
-impl Exit {
-    pub const KILLED: Self = Self::Signal(9);
-
-    /// The status as a shell reports it.
-    pub fn code(self) -> i32 {
-        match self {
-            Self::Code(code) => code,
-            Self::Signal(signal) => 128 + signal,
-        }
-    }
 }
 
 /// An `io::Error` on its way between processes.

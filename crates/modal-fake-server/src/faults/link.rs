@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{FaultKind, Plan};
+use super::{FaultKind, Faults};
 
 const PACKET_BYTES: usize = 16 << 10;
 /// The most that one connection has on its way: 64 MiB.
@@ -30,7 +30,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin + Send + 'static> Stream for T {}
 /// The one link that all of a server's connections share.
 #[derive(Debug)]
 pub(crate) struct Link {
-    plan: Arc<Plan>,
+    plan: Arc<Faults>,
     upstream: Wire,
     downstream: Wire,
 }
@@ -53,7 +53,7 @@ pub(crate) struct Linked {
 }
 
 impl Link {
-    pub fn new(plan: Arc<Plan>) -> Arc<Self> {
+    pub fn new(plan: Arc<Faults>) -> Arc<Self> {
         Arc::new(Self { plan, upstream: Wire::default(), downstream: Wire::default() })
     }
 
@@ -207,7 +207,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn an_open_connection_is_delayed_for_as_long_as_the_fault_is_on() {
-        let plan = Arc::new(Plan::default());
+        let plan = Arc::new(Faults::new(Vec::new()));
         let mut client = echo(&Link::new(plan.clone()));
         assert_eq!(round_trip(&mut client, 1).await, 0);
         plan.add(Fault::link(Duration::from_millis(30), None)).unwrap();
@@ -220,7 +220,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn connections_share_the_bandwidth() {
-        let plan = Arc::new(Plan::default());
+        let plan = Arc::new(Faults::new(Vec::new()));
         plan.add(Fault::link(Duration::ZERO, Some(8.0))).unwrap();
         let link = Link::new(plan);
         let (mut first, mut second) = (echo(&link), echo(&link));

@@ -8,7 +8,7 @@ use std::{str::FromStr, time::Duration};
 
 pub(crate) use link::Link;
 pub use plan::FaultReport;
-pub(crate) use plan::Plan;
+pub(crate) use plan::Faults;
 use serde::{Deserialize, Serialize};
 
 use crate::{Code, Error};

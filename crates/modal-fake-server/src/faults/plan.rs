@@ -2,22 +2,27 @@
 
 use std::collections::HashSet;
 
+use globset::Glob;
 use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::{Fault, FaultKind, chaos};
-use crate::{Code, Error, services};
-
-#[derive(Debug, Default)]
-pub(crate) struct Plan(Mutex<Vec<Planned>>);
+use crate::{Code, Error};
 
 #[derive(Debug)]
-struct Planned {
+pub(crate) struct Faults {
+    /// The names of the methods that are served.
+    methods: Vec<&'static str>,
+    active: Mutex<Vec<ActiveFault>>,
+}
+
+#[derive(Debug)]
+struct ActiveFault {
     report: FaultReport,
     /// `None` for a fault that names no method.
     methods: Option<HashSet<&'static str>>,
     chances: u64,
-    /// It outlasts [`Plan::clear`], and is reported apart from the faults that a test chose.
+    /// It outlasts [`Faults::clear`], and is reported apart from the faults that a test chose.
     is_chaos: bool,
 }
 
@@ -32,16 +37,34 @@ pub struct FaultReport {
     pub fired: u64,
 }
 
-impl Plan {
+impl Faults {
+    pub fn new(methods: Vec<&'static str>) -> Self {
+        Self { methods, active: Mutex::default() }
+    }
+
+    pub fn methods_matching(&self, glob: &str) -> Result<HashSet<&'static str>, Error> {
+        let matcher =
+            Glob::new(glob).map_err(|error| Error::Invalid(error.to_string()))?.compile_matcher();
+        let methods: HashSet<_> =
+            self.methods.iter().copied().filter(|name| matcher.is_match(name)).collect();
+        if methods.is_empty() {
+            let remedy = "use a bare name or a glob, such as `SandboxCreate*`";
+            return Err(Error::Invalid(format!(
+                "`{glob}` matches no method that is served; {remedy}"
+            )));
+        }
+        Ok(methods)
+    }
+
     pub fn add(&self, fault: Fault) -> Result<(), Error> {
-        self.plan(fault, false)
+        self.insert(fault, false)
     }
 
     pub fn add_chaos(&self, seed: u64) -> Result<(), Error> {
-        chaos::mix(seed).into_iter().try_for_each(|fault| self.plan(fault, true))
+        chaos::mix(seed).into_iter().try_for_each(|fault| self.insert(fault, true))
     }
 
-    fn plan(&self, fault: Fault, is_chaos: bool) -> Result<(), Error> {
+    fn insert(&self, fault: Fault, is_chaos: bool) -> Result<(), Error> {
         let problem = match fault.kind {
             FaultKind::Status { code: Code::Ok, .. }
             | FaultKind::CutStream { code: Some(Code::Ok), .. } => Some("a code other than OK"),
@@ -58,8 +81,8 @@ impl Plan {
         if let Some(need) = problem {
             return Err(Error::Invalid(format!("the fault needs {need}")));
         }
-        let methods = fault.kind.method().map(services::matching).transpose()?;
-        self.0.lock().push(Planned {
+        let methods = fault.kind.method().map(|glob| self.methods_matching(glob)).transpose()?;
+        self.active.lock().push(ActiveFault {
             report: FaultReport { fault, fired: 0 },
             methods,
             chances: 0,
@@ -69,19 +92,19 @@ impl Plan {
     }
 
     pub fn reports(&self) -> Vec<FaultReport> {
-        self.reports_of(|planned| !planned.is_chaos)
+        self.reports_of(|active| !active.is_chaos)
     }
 
     pub fn chaos_that_fired(&self) -> Vec<FaultReport> {
-        self.reports_of(|planned| planned.is_chaos && planned.report.fired > 0)
+        self.reports_of(|active| active.is_chaos && active.report.fired > 0)
     }
 
-    fn reports_of(&self, wanted: fn(&&Planned) -> bool) -> Vec<FaultReport> {
-        self.0.lock().iter().filter(wanted).map(|planned| planned.report.clone()).collect()
+    fn reports_of(&self, wanted: fn(&&ActiveFault) -> bool) -> Vec<FaultReport> {
+        self.active.lock().iter().filter(wanted).map(|active| active.report.clone()).collect()
     }
 
     pub fn clear(&self) {
-        self.0.lock().retain(|planned| planned.is_chaos);
+        self.active.lock().retain(|active| active.is_chaos);
     }
 
     /// Fires the first fault that `effect` has an answer for.
@@ -90,27 +113,27 @@ impl Plan {
     }
 
     pub fn fires(&self, kind: FaultKind) -> bool {
-        self.fire(|planned| (*planned == kind).then_some(())).is_some()
+        self.fire(|active| (*active == kind).then_some(())).is_some()
     }
 
     /// Like [`Self::fire`], for a call of `method`.
     pub fn fire_on<T>(&self, method: &str, effect: impl Fn(&FaultKind) -> Option<T>) -> Option<T> {
-        self.0.lock().iter_mut().find_map(|planned| planned.fire(method, &effect))
+        self.active.lock().iter_mut().find_map(|active| active.fire(method, &effect))
     }
 
     pub fn fire_all_on<T>(&self, method: &str, effect: impl Fn(&FaultKind) -> Option<T>) -> Vec<T> {
-        self.0.lock().iter_mut().filter_map(|planned| planned.fire(method, &effect)).collect()
+        self.active.lock().iter_mut().filter_map(|active| active.fire(method, &effect)).collect()
     }
 
     /// What is on for `method`, without firing it.
     pub fn peek_on<T>(&self, method: &str, effect: impl Fn(&FaultKind) -> Option<T>) -> Vec<T> {
-        let planned = self.0.lock();
-        let on = planned.iter().filter(|planned| planned.is_on(method));
-        on.filter_map(|planned| effect(&planned.report.fault.kind)).collect()
+        let active = self.active.lock();
+        let on = active.iter().filter(|active| active.is_on(method));
+        on.filter_map(|active| effect(&active.report.fault.kind)).collect()
     }
 }
 
-impl Planned {
+impl ActiveFault {
     fn fire<T>(&mut self, method: &str, effect: impl Fn(&FaultKind) -> Option<T>) -> Option<T> {
         let effect = self.is_on(method).then(|| effect(&self.report.fault.kind))??;
         let Fault { skip, every, .. } = self.report.fault;

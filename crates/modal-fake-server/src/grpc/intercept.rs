@@ -73,7 +73,13 @@ async fn answer(
         return Err(refuse(refusal, &cloud, &connection).await);
     }
 
-    let call = Call { cloud: cloud.clone(), method: name, headers, bearer: String::new() };
+    let call = Call {
+        cloud: cloud.clone(),
+        method: name,
+        backend: method.backend,
+        headers,
+        bearer: String::new(),
+    };
     let work = async move {
         pause(before).await;
         handle(call, method, first, messages).await

@@ -12,7 +12,7 @@ use prost::{Message, Name};
 use tonic::{Status, metadata::MetadataMap};
 
 use super::cut;
-use crate::{auth::header, cloud::Cloud};
+use crate::{auth::header, cloud::Cloud, ids::Backend};
 
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
 
@@ -30,6 +30,8 @@ pub(super) enum Reply {
 pub(crate) struct Call {
     pub cloud: Arc<Cloud>,
     pub method: &'static str,
+    /// The backend whose sandboxes the method knows. `None` for both.
+    pub backend: Option<Backend>,
     pub headers: MetadataMap,
     /// On the router, the task that the caller's token is for.
     pub bearer: String,
@@ -58,6 +60,7 @@ pub(super) enum Nature {
 pub(crate) struct Method {
     pub name: &'static str,
     pub access: Access,
+    pub(super) backend: Option<Backend>,
     pub(super) nature: Nature,
     /// The full name of the request's type.
     pub(super) request: String,
@@ -149,6 +152,11 @@ impl Method {
         Self { nature: Nature::WritesOnce, ..self }
     }
 
+    /// It knows only this backend's sandboxes.
+    pub fn on(self, backend: Backend) -> Self {
+        Self { backend: Some(backend), ..self }
+    }
+
     pub fn needs(self, access: Access) -> Self {
         Self { access, ..self }
     }
@@ -161,7 +169,14 @@ impl Method {
         + 'static,
     ) -> Self {
         let (access, nature) = (Access::TokenPair, Nature::Reads);
-        Self { name, access, nature, request: Q::full_name(), handler: Box::new(handler) }
+        Self {
+            name,
+            access,
+            backend: None,
+            nature,
+            request: Q::full_name(),
+            handler: Box::new(handler),
+        }
     }
 }
 

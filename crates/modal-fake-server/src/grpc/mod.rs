@@ -6,24 +6,23 @@ mod codec;
 mod cut;
 mod intercept;
 mod method;
-mod replay;
 
 use std::sync::Arc;
 
 use http_body::Body;
 pub(crate) use method::{Access, Call, Method, Payload, Replies};
-pub(crate) use replay::Replay;
 use tokio_util::sync::CancellationToken;
 use tonic::{Status, server::Grpc};
 
-use crate::{Code, cloud::Cloud, services};
+use crate::{Code, cloud::Cloud};
 
 /// What Modal's JS SDK allows.
 const MAX_MESSAGE_BYTES: usize = 100 << 20;
 
-/// Cancelling `connection` closes it.
+/// Answers one call with the method that `find` gives. Cancelling `connection` closes it.
 pub(crate) async fn serve<B>(
     cloud: Arc<Cloud>,
+    find: fn(&str) -> Option<&'static Method>,
     connection: CancellationToken,
     request: http::Request<B>,
 ) -> http::Response<tonic::body::Body>
@@ -32,8 +31,7 @@ where
     B::Error: Into<Box<dyn std::error::Error + Send + Sync>> + Send,
 {
     let (service, name) = request.uri().path().rsplit_once('/').unwrap_or_default();
-    let Some(method) = services::find(name).filter(|method| method.access.service() == service)
-    else {
+    let Some(method) = find(name).filter(|method| method.access.service() == service) else {
         cloud.journal.begin(name, 0).end(Code::Unimplemented);
         let message = format!("modal-fake-server does not serve {name}");
         return Status::unimplemented(message).into_http();

@@ -1,7 +1,8 @@
 //! The values that Modal refuses.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, net::IpAddr};
 
+use ipnet::IpNet;
 use modal_proto::api::{self, probe::ProbeOneof, sandbox::OpenPortsOneof};
 use tonic::Status;
 
@@ -79,14 +80,17 @@ pub(crate) fn port(port: u32) -> Result<u16, Status> {
     u16::try_from(port).ok().filter(|&port| port > 0).ok_or_else(invalid)
 }
 
-/// What holds for a sidecar as for a sandbox.
+pub(crate) fn cidr(text: &str) -> Result<IpNet, Status> {
+    let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+    parsed.map_err(|_| Status::invalid_argument(format!("Invalid CIDR: {text}")))
+}
+
+/// Checks what holds for a sidecar as for a sandbox.
 pub(crate) fn container(definition: &api::Sandbox) -> Result<(), Status> {
     argv(&definition.entrypoint_args)?;
-    definition
-        .workdir
-        .iter()
-        .filter(|it| !it.is_empty())
-        .try_for_each(|it| absolute("workdir", it))?;
+    if !definition.workdir().is_empty() {
+        absolute("workdir", definition.workdir())?;
+    }
     let mut paths = HashSet::new();
     for path in definition.volume_mounts.iter().map(|mount| &mount.mount_path) {
         mount_point(path)?;
@@ -103,11 +107,13 @@ pub(crate) fn sandbox(definition: &api::Sandbox, backend: Backend) -> Result<(),
     require((1..=MAX_LIFETIME_SECS).contains(&lifetime), || {
         format!("Timeout must be between 1 and {MAX_LIFETIME_SECS} seconds, got {lifetime}")
     })?;
-    definition.name.iter().filter(|it| !it.is_empty()).try_for_each(|it| name("Sandbox", it))?;
+    if !definition.name().is_empty() {
+        name("Sandbox", definition.name())?;
+    }
     placement(definition)?;
     resources(&definition.resources.clone().unwrap_or_default(), backend)?;
     for cidr in &definition.inbound_cidr_allowlist {
-        crate::network::cidr(cidr)?;
+        self::cidr(cidr)?;
     }
     let mut ports = HashSet::new();
     for spec in open_ports(definition) {

@@ -5,22 +5,15 @@ mod images;
 mod registry;
 mod sandboxes;
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::collections::BTreeMap;
 
 pub(crate) use images::Images;
-use modal_proto::api::{self, AppState, secret_source::Source};
+use modal_proto::api::{self, AppState, VolumeFsVersion, secret_source::Source};
 pub(crate) use registry::{Record, Registry};
-pub(crate) use sandboxes::{Ending, Sandbox, Sandboxes, tags_from, tags_to};
+pub(crate) use sandboxes::{Ending, Sandbox, Sandboxes, Tags, tags_from, tags_to};
 use tonic::Status;
 
-use crate::{
-    clock::Time,
-    ids,
-    storage::{Mount, Volume, VolumeMount},
-};
+use crate::{clock::Time, ids};
 
 pub(crate) const DEFAULT_ENVIRONMENT: &str = "main";
 
@@ -31,8 +24,7 @@ pub(crate) struct Model {
     pub environments: BTreeMap<String, Environment>,
     pub apps: Registry<App>,
     pub secrets: Registry<Variables>,
-    pub volumes: Registry<Arc<Volume>>,
-    pub mounts: HashMap<String, Arc<Mount>>,
+    pub volumes: Registry<VolumeFsVersion>,
     pub images: Images,
     pub sandboxes: Sandboxes,
 }
@@ -50,6 +42,23 @@ pub(crate) struct App {
     pub stopped_at: Option<Time>,
 }
 
+/// What a task runs for, with its id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Sandbox(String),
+    #[expect(dead_code, reason = "no Function is served yet")]
+    Function(String),
+}
+
+impl Owner {
+    pub fn sandbox_id(&self) -> Option<&str> {
+        match self {
+            Self::Sandbox(id) => Some(id),
+            Self::Function(_) => None,
+        }
+    }
+}
+
 impl Model {
     pub fn new(now: Time) -> Self {
         let main = Environment { id: ids::new("en"), created_at: now };
@@ -58,7 +67,6 @@ impl Model {
             apps: Registry::new("App", "ap"),
             secrets: Registry::new("Secret", "st"),
             volumes: Registry::new("Volume", "vo"),
-            mounts: HashMap::new(),
             images: Images::default(),
             sandboxes: Sandboxes::default(),
         }
@@ -82,6 +90,20 @@ impl Model {
         Ok(())
     }
 
+    /// Deletes an environment with its objects, and returns its name.
+    pub fn delete_environment(&mut self, name: &str) -> Result<String, Status> {
+        let name = self.environment(name)?;
+        if name == DEFAULT_ENVIRONMENT {
+            return Err(Status::failed_precondition("The default environment cannot be deleted"));
+        }
+        self.environments.remove(&name);
+        self.apps.remove_environment(&name);
+        self.secrets.remove_environment(&name);
+        self.volumes.remove_environment(&name);
+        self.images.published.retain(|key, _| key.0 != name);
+        Ok(name)
+    }
+
     /// An App that can take new objects.
     pub fn live_app(&self, id: &str) -> Result<&Record<App>, Status> {
         let app = self.apps.get(id)?;
@@ -99,29 +121,13 @@ impl Model {
         }
     }
 
-    /// Frees its name, and returns its running sandboxes for the caller to end.
-    pub fn stop_app(&mut self, id: &str, now: Time) -> Result<Vec<&Sandbox>, Status> {
+    /// Marks an App as stopped, and frees its name.
+    pub fn stop_app(&mut self, id: &str, now: Time) -> Result<(), Status> {
         let app = &mut self.apps.get_mut(id)?.value;
         app.state = AppState::Stopped;
         app.stopped_at.get_or_insert(now);
         self.apps.release_name(id);
-        Ok(self.sandboxes.running().filter(|sandbox| sandbox.app_id == id).collect())
-    }
-
-    pub fn mount(&self, id: &str) -> Result<Arc<Mount>, Status> {
-        self.mounts
-            .get(id)
-            .cloned()
-            .ok_or_else(|| Status::not_found(format!("Mount {id} not found")))
-    }
-
-    pub fn volume_mounts(&self, mounts: &[api::VolumeMount]) -> Result<Vec<VolumeMount>, Status> {
-        let resolve = |mount: &api::VolumeMount| {
-            let volume = self.volumes.get(&mount.volume_id)?.value.clone();
-            let (path, sub_path) = (mount.mount_path.clone(), mount.sub_path().into());
-            Ok(VolumeMount { volume, path, sub_path, read_only: mount.read_only })
-        };
-        mounts.iter().map(resolve).collect()
+        Ok(())
     }
 
     /// Merges the three ways in which SDKs send variables. Later ones win.

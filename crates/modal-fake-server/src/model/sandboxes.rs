@@ -1,9 +1,6 @@
 //! What the control plane knows of each sandbox.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use modal_proto::api::{
     self, generic_result::GenericStatus, sandbox_status::TerminationReason as Reason,
@@ -11,7 +8,9 @@ use modal_proto::api::{
 use tonic::Status;
 
 use super::{check, registry::TICK};
-use crate::{clock::Time, executor::Exit, ids::Backend, runner::Task};
+use crate::{clock::Time, exit::Exit, ids::Backend};
+
+const EXIT_SNAPSHOT_OPTION: &str = "enable_exit_snapshot";
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
@@ -28,10 +27,12 @@ pub(crate) struct Sandbox {
     pub created_at: Time,
     pub definition: api::Sandbox,
     pub end: Option<(Ending, Time)>,
-    pub task: Arc<Task>,
+    pub task_id: String,
+    /// The id of the image that was made at its end, if it asked for one.
+    pub exit_snapshot: Option<String>,
 }
 
-/// Why a sandbox or a sidecar ended.
+/// Why a task or one of its containers ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Ending {
     Exited(Exit),
@@ -43,11 +44,11 @@ pub(crate) enum Ending {
     Crashed,
 }
 
-/// Each sandbox keeps its position, which is the order of creation.
+/// Every sandbox that there has been. Each keeps its position, which is the order of creation.
 #[derive(Debug, Default)]
 pub(crate) struct Sandboxes {
     all: Vec<Sandbox>,
-    /// Positions, by the sandbox's id and by its task's.
+    /// Positions, by id.
     by_id: HashMap<String, usize>,
     running: BTreeSet<usize>,
     /// The last holder of each name, by App id and name.
@@ -67,19 +68,14 @@ impl Sandboxes {
     pub fn insert(&mut self, sandbox: Sandbox) -> Result<(), Status> {
         let position = self.all.len();
         self.claim_name(&sandbox.app_id, &sandbox.name, position)?;
-        self.by_id.extend([(sandbox.id.clone(), position), (sandbox.task.id.clone(), position)]);
+        self.by_id.insert(sandbox.id.clone(), position);
         self.running.insert(position);
         self.all.push(sandbox);
         Ok(())
     }
 
     pub fn get(&self, id: &str) -> Result<&Sandbox, Status> {
-        self.find(id).filter(|sandbox| sandbox.id == id).ok_or_else(|| missing(id))
-    }
-
-    pub fn of_task(&self, id: &str) -> Result<&Sandbox, Status> {
-        let sandbox = self.find(id).filter(|sandbox| sandbox.task.id == id);
-        sandbox.ok_or_else(|| Status::not_found(format!("Task {id} not found")))
+        self.by_id.get(id).and_then(|&position| self.all.get(position)).ok_or_else(|| missing(id))
     }
 
     pub fn named(&self, app_id: &str, name: &str) -> Option<&Sandbox> {
@@ -127,15 +123,12 @@ impl Sandboxes {
         Ok(())
     }
 
-    pub fn end(&mut self, id: &str, ending: Ending, now: Time) {
+    pub fn end(&mut self, id: &str, ending: Ending, now: Time, exit_snapshot: Option<String>) {
         if let Ok((position, sandbox)) = self.change(id) {
             sandbox.end = Some((ending, now));
+            sandbox.exit_snapshot = exit_snapshot;
             self.running.remove(&position);
         }
-    }
-
-    fn find(&self, id: &str) -> Option<&Sandbox> {
-        self.all.get(*self.by_id.get(id)?)
     }
 
     fn change(&mut self, id: &str) -> Result<(usize, &mut Sandbox), Status> {
@@ -162,6 +155,13 @@ impl Sandboxes {
 }
 
 impl Sandbox {
+    pub fn wants_exit_snapshot(&self) -> bool {
+        let api::Sandbox { experimental_options, experimental_options_v2, .. } = &self.definition;
+        experimental_options.get(EXIT_SNAPSHOT_OPTION) == Some(&true)
+            || (experimental_options_v2.get(EXIT_SNAPSHOT_OPTION))
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
     pub fn ending(&self) -> Option<&Ending> {
         self.end.as_ref().map(|(ending, _)| ending)
     }

@@ -33,7 +33,7 @@ impl Authority {
         Ok(Self { file, certificate_pem, key_pem })
     }
 
-    pub(super) fn acceptor(&self, protocol: &str) -> io::Result<TlsAcceptor> {
+    pub fn acceptor(&self, protocol: &str) -> io::Result<TlsAcceptor> {
         acceptor(&self.certificate_pem, &self.key_pem, &[protocol])
     }
 }

@@ -17,9 +17,8 @@ use rustls::{
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
-use super::{Egress, acceptor, relay};
+use super::{Egress, Gateway, acceptor, relay};
 use crate::{
-    cloud::Cloud,
     executor::{Container, OpenMode},
     model::Variables,
 };
@@ -59,7 +58,7 @@ pub(crate) async fn install_trust(container: &Container, egress: &Egress) -> io:
 
 /// One `CONNECT` that an HTTPS route matches.
 pub(super) struct Interception {
-    pub cloud: Arc<Cloud>,
+    pub gateway: Arc<Gateway>,
     pub egress: Arc<Egress>,
     pub host: String,
     pub port: u16,
@@ -97,7 +96,7 @@ impl Interception {
     }
 
     async fn forward(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
-        if let Some(stand_in) = self.cloud.settings.stand_ins.get(&self.host) {
+        if let Some(stand_in) = self.gateway.stand_ins.get(&self.host) {
             return relay::forward(request, TcpStream::connect(stand_in).await?).await;
         }
         let name = ServerName::try_from(self.host.clone()).map_err(io::Error::other)?;
@@ -108,7 +107,7 @@ impl Interception {
     /// Trusts what the host does, and the fake's own tunnels.
     fn connector(&self) -> io::Result<TlsConnector> {
         let mut roots = HOST_ROOTS.clone();
-        let tunnels = CertificateDer::from_pem_file(&self.cloud.authority()?.file);
+        let tunnels = CertificateDer::from_pem_file(&self.gateway.authority()?.file);
         roots.add_parsable_certificates(tunnels);
         let config = ClientConfig::builder_with_provider(aws_lc_rs::default_provider().into())
             .with_safe_default_protocol_versions()

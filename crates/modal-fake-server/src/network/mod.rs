@@ -1,29 +1,27 @@
 //! Ways into a sandbox's network, and out of it.
 
 mod authority;
-mod connect_token;
 mod decrypt;
+mod gateway;
 mod headers;
 mod policy;
 mod proxy;
-mod relay;
-mod tunnel;
+pub(crate) mod relay;
 
 use std::{io, net::Ipv4Addr, time::Duration};
 
 pub(crate) use authority::{Authority, acceptor};
-pub(crate) use connect_token::open_gate;
 pub(crate) use decrypt::install_trust;
+pub(crate) use gateway::Gateway;
 pub(crate) use headers::Secrets;
-pub(crate) use policy::{Egress, Policy, cidr};
+pub(crate) use policy::{Egress, Policy};
 pub(crate) use proxy::{proxy_variables, start_proxy};
 use tokio::net::{TcpListener, TcpStream};
-pub(crate) use tunnel::open_tunnel;
 
 /// The name on the tunnels' certificate.
-const TUNNEL_HOST: &str = "localhost";
+pub(crate) const TUNNEL_HOST: &str = "localhost";
 /// Tunnels listen on the loopback, so that is where all their traffic comes from.
-const SOURCE_IP: &str = "127.0.0.1";
+pub(crate) const SOURCE_IP: &str = "127.0.0.1";
 /// Out of descriptors, `accept` would fail again at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
@@ -43,7 +41,7 @@ where
     }
 }
 
-async fn free_port() -> io::Result<(TcpListener, u16)> {
+pub(crate) async fn free_port() -> io::Result<(TcpListener, u16)> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
     let port = listener.local_addr()?.port();
     Ok((listener, port))

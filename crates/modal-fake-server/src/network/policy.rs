@@ -16,7 +16,10 @@ use parking_lot::Mutex;
 use tonic::Status;
 
 use super::{Secrets, authority::Signer, headers::by_domain};
-use crate::{model::check::require, runner::failed};
+use crate::{
+    error::failed,
+    model::check::{cidr, require},
+};
 
 const TLS_PORTS: [PortRange; 1] = [PortRange { start: 443, end: 443 }];
 
@@ -176,11 +179,6 @@ impl Rule {
                 }),
             }
     }
-}
-
-pub(crate) fn cidr(text: &str) -> Result<IpNet, Status> {
-    let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-    parsed.map_err(|_| Status::invalid_argument(format!("Invalid CIDR: {text}")))
 }
 
 fn networks(cidrs: &[String]) -> Result<Target, Status> {

@@ -9,11 +9,11 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Egress, accept_all,
+    Egress, Gateway, accept_all,
     decrypt::{self, Interception},
     relay,
 };
-use crate::{cloud::Cloud, executor::Container, model::Variables};
+use crate::{executor::Container, model::Variables};
 
 /// Above the range from which Linux picks ports, and one that no common server wants.
 const PORT: u16 = 61_128;
@@ -33,16 +33,16 @@ pub(crate) fn proxy_variables(egress: &Egress) -> Variables {
 }
 
 pub(crate) async fn start_proxy(
-    cloud: Arc<Cloud>,
+    gateway: Arc<Gateway>,
     container: &Container,
     egress: Arc<Egress>,
     stopping: CancellationToken,
 ) -> io::Result<()> {
     let (listener, until) = (container.listen(PORT).await?, stopping.clone());
     let serve = move |stream| {
-        let (cloud, egress) = (cloud.clone(), egress.clone());
+        let (gateway, egress) = (gateway.clone(), egress.clone());
         until.clone().run_until_cancelled_owned(async move {
-            relay::serve(stream, |it| answer(&cloud, &egress, it)).await
+            relay::serve(stream, |it| answer(&gateway, &egress, it)).await
         })
     };
     tokio::spawn(stopping.run_until_cancelled_owned(accept_all(listener, serve)));
@@ -51,7 +51,7 @@ pub(crate) async fn start_proxy(
 
 /// A refusal closes the connection, since `curl` would take a 403 for a success.
 async fn answer(
-    cloud: &Arc<Cloud>,
+    gateway: &Arc<Gateway>,
     egress: &Arc<Egress>,
     mut request: Request<Incoming>,
 ) -> io::Result<Response<Body>> {
@@ -59,8 +59,8 @@ async fn answer(
     let host = host.trim_matches(['[', ']']).to_lowercase();
     let port = request.uri().port_u16().unwrap_or(80);
     if request.method() == Method::CONNECT && egress.policy().headers_for(&host, port).is_some() {
-        let (cloud, egress) = (cloud.clone(), egress.clone());
-        tokio::spawn(Interception { cloud, egress, host, port }.serve(upgrade::on(request)));
+        let (gateway, egress) = (gateway.clone(), egress.clone());
+        tokio::spawn(Interception { gateway, egress, host, port }.serve(upgrade::on(request)));
         return Ok(Response::default());
     }
     let server = dial(egress, &host, port).await?;

@@ -14,7 +14,7 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 
 /// An error from `answer` closes the connection.
-pub(super) async fn serve<F>(
+pub(crate) async fn serve<F>(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     answer: impl Fn(Request<Incoming>) -> F,
 ) -> io::Result<()>
@@ -26,7 +26,7 @@ where
     connection.with_upgrades().await.map_err(io::Error::other)
 }
 
-pub(super) async fn forward(
+pub(crate) async fn forward(
     mut request: Request<Incoming>,
     server: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> io::Result<Response<Body>> {

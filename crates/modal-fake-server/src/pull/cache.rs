@@ -244,7 +244,7 @@ mod tests {
         let (slot, draft) = cache.claim(&manifest.layers[0].digest, false).unwrap();
         assert!(draft.is_none());
         assert_eq!(slot.changes().join("0"), files);
-        assert_eq!(crate::build::Config::from(manifest.settings).cmd, ["sh"]);
+        assert_eq!(crate::image::Config::from(manifest.settings).cmd, ["sh"]);
     }
 
     #[test]

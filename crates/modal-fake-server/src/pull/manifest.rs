@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::build::Config;
+use crate::image::Config;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {

@@ -18,17 +18,35 @@ use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use crate::{
     Commands,
-    build::Image,
-    cloud::Cloud,
-    executor::{Layer, Tree},
+    executor::{Executor, Layer, Tree},
+    image::Image,
+    store::Store,
 };
 
 /// As many as Docker fetches at once.
 const CONCURRENT_LAYERS: usize = 3;
 
-/// The cache's layers that this server uses. Each is linked into its store once.
-#[derive(Debug, Default)]
-pub(crate) struct Pulled(Mutex<HashMap<Digest, Arc<OnceCell<Linked>>>>);
+/// What all of a server's pulls share.
+#[derive(Debug)]
+pub(crate) struct Puller {
+    commands: Commands,
+    cache: ImageCache,
+    store: Arc<Store>,
+    executor: Arc<Executor>,
+    /// The cache's layers that this server uses. Each is linked into its store once.
+    layers: Mutex<HashMap<Digest, Arc<OnceCell<Linked>>>>,
+}
+
+impl Puller {
+    pub fn new(
+        commands: Commands,
+        cache: ImageCache,
+        store: Arc<Store>,
+        executor: Arc<Executor>,
+    ) -> Self {
+        Self { commands, cache, store, executor, layers: Mutex::default() }
+    }
+}
 
 #[derive(Debug)]
 struct Linked {
@@ -37,21 +55,21 @@ struct Linked {
 }
 
 struct Pull<'a> {
-    cloud: &'a Cloud,
+    puller: &'a Puller,
     repository: Repository,
     log: &'a (dyn Fn(String) + Sync),
 }
 
 /// The registry is always asked, so the cache gives nobody an image that they could not pull.
 pub(crate) async fn pull(
-    cloud: &Cloud,
+    puller: &Puller,
     reference: &str,
     login: Option<Login>,
     log: &(dyn Fn(String) + Sync),
 ) -> Result<Image> {
-    let pull = Pull { cloud, repository: Repository::new(reference, login)?, log };
+    let pull = Pull { puller, repository: Repository::new(reference, login)?, log };
     let Manifest { layers, settings } = pull.manifest().await?;
-    let layers = match cloud.settings.commands {
+    let layers = match puller.commands {
         Commands::ScriptedOnly => Vec::new(),
         Commands::Real => {
             let layers = stream::iter(distinct(layers)).map(|blob| pull.layer(blob));
@@ -63,7 +81,7 @@ pub(crate) async fn pull(
 
 impl Pull<'_> {
     async fn manifest(&self) -> Result<Manifest> {
-        let (cache, digest) = (&self.cloud.settings.image_cache, self.repository.resolve().await?);
+        let (cache, digest) = (&self.puller.cache, self.repository.resolve().await?);
         if let Some(manifest) = cache.manifest(&digest) {
             return Ok(manifest);
         }
@@ -73,14 +91,14 @@ impl Pull<'_> {
     }
 
     async fn layer(&self, blob: Blob) -> Result<Layer> {
-        let cell = self.cloud.pulled.0.lock().entry(blob.digest.clone()).or_default().clone();
+        let cell = self.puller.layers.lock().entry(blob.digest.clone()).or_default().clone();
         let linked = cell.get_or_try_init(|| self.link(&blob)).await;
         Ok(linked.with_context(|| format!("layer {}", blob.digest))?.layer.clone())
     }
 
     async fn link(&self, blob: &Blob) -> Result<Linked> {
-        let keeps_owners = self.cloud.executor.has_other_users().await?;
-        let (cache, digest) = (self.cloud.settings.image_cache.clone(), blob.digest.clone());
+        let keeps_owners = self.puller.executor.has_other_users().await?;
+        let (cache, digest) = (self.puller.cache.clone(), blob.digest.clone());
         let (slot, draft) = spawn_blocking(move || cache.claim(&digest, keeps_owners)).await??;
         if let Some(draft) = draft {
             let filled = self.fill(&draft, blob, keeps_owners).await;
@@ -91,7 +109,7 @@ impl Pull<'_> {
             filled?;
             closed?;
         }
-        let directory = self.cloud.store.directory()?;
+        let directory = self.puller.store.directory()?;
         symlink(slot.changes(), directory.path.join("changes"))?;
         Ok(Linked { layer: Layer(directory), _slot: slot })
     }
@@ -100,7 +118,7 @@ impl Pull<'_> {
         (self.log)(format!("downloading {} ({:.1} MB)\n", blob.digest, blob.size as f64 / 1e6));
         let archive = draft.scratch_file()?;
         self.repository.download(blob, &archive).await?;
-        Ok(self.cloud.executor.unpack(archive, draft.files(), keeps_owners).await?)
+        Ok(self.puller.executor.unpack(archive, draft.files(), keeps_owners).await?)
     }
 }
 

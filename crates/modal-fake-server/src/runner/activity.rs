@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 
-use crate::clock::{Alarm, Awake, Clock, Time};
+use crate::clock::{Alarm, AlarmGuard, Clock, Time};
 
 #[derive(Debug)]
 pub(crate) struct Activity {
@@ -28,14 +28,14 @@ impl Activity {
     }
 
     /// Resolves once nothing has happened for `limit`. `first` is set for the earliest such time.
-    pub(super) async fn idle_for(&self, limit: Duration, first: Alarm) -> Awake {
+    pub(super) async fn idle_for(&self, limit: Duration, first: Alarm) -> AlarmGuard {
         let mut alarm = first;
         loop {
-            let awake = alarm.await;
+            let guard = alarm.await;
             let (now, (busy, since)) = (self.clock.now(), *self.state.lock());
             let due = if busy > 0 { now } else { since } + limit;
             if due <= now {
-                return awake;
+                return guard;
             }
             alarm = self.clock.at(due);
         }

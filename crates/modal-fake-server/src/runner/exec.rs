@@ -3,19 +3,20 @@
 use std::{sync::Arc, time::Duration};
 
 use modal_proto::api::PtyInfo;
+use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Latch, Spool,
+    Host,
     activity::Busy,
-    spool::Limits,
     stdin::{Feed, Stdin},
 };
 use crate::{
     clock::{Alarm, Time},
-    cloud::Cloud,
-    executor::Exit,
+    exit::Exit,
+    latch::Latch,
     model::Variables,
+    output::{Limits, Spool},
 };
 
 #[derive(Debug)]
@@ -26,6 +27,7 @@ pub(crate) struct Exec {
     pub stdout: Arc<Spool>,
     pub stderr: Arc<Spool>,
     pub end: Latch<ExecEnd>,
+    signals: mpsc::UnboundedSender<i32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -59,13 +61,14 @@ pub(crate) enum Output {
 /// A command that has yet to start.
 pub(super) struct Pending {
     pub exec: Arc<Exec>,
-    pub feed: Feed,
-    pub busy: Option<Busy>,
+    feed: Feed,
+    signals: mpsc::UnboundedReceiver<i32>,
+    busy: Option<Busy>,
 }
 
-/// What a process or a script needs to play its command's part.
-pub(super) struct Stage {
-    pub cloud: Arc<Cloud>,
+/// Where a process or a script reports its output and its exit.
+pub(super) struct Outputs {
+    pub host: Arc<Host>,
     pub exec: Arc<Exec>,
     pub stdout: Option<Arc<Spool>>,
     pub stderr: Option<Arc<Spool>>,
@@ -73,14 +76,21 @@ pub(super) struct Stage {
     pub stopping: CancellationToken,
 }
 
-/// What lasts only until the command exits.
-pub(super) struct Life {
+/// What can act on a command until it exits.
+pub(super) struct Controls {
     pub feed: Feed,
+    pub signals: mpsc::UnboundedReceiver<i32>,
     pub deadline: Option<Alarm>,
     pub busy: Option<Busy>,
 }
 
 impl Exec {
+    /// Sends a signal to the process alone, unless it has ended. Any signal ends a script.
+    #[expect(dead_code, reason = "no Function is served yet")]
+    pub fn signal(&self, signal: i32) {
+        let _ = self.signals.send(signal);
+    }
+
     fn close_output(&self) {
         self.stdout.close();
         self.stderr.close();
@@ -88,12 +98,18 @@ impl Exec {
 }
 
 impl Pending {
-    pub fn new(cloud: &Cloud, argv: Vec<String>, limits: Limits) -> Self {
+    pub fn new(host: &Host, argv: Vec<String>, limits: Limits) -> Self {
         let (stdin, feed) = Stdin::new();
-        let spool = || Arc::new(Spool::new(cloud.store.clone(), limits));
-        let (started_at, end) = (cloud.clock.now(), Latch::default());
-        let exec = Exec { argv, started_at, stdin, stdout: spool(), stderr: spool(), end };
-        Self { exec: exec.into(), feed, busy: None }
+        let spool = || Arc::new(Spool::new(host.store.clone(), limits));
+        let (started_at, end) = (host.clock.now(), Latch::default());
+        let (signals, received) = mpsc::unbounded_channel();
+        let exec = Exec { argv, started_at, stdin, stdout: spool(), stderr: spool(), end, signals };
+        Self { exec: exec.into(), feed, signals: received, busy: None }
+    }
+
+    /// Keeps its task from being idle until it exits.
+    pub fn keeping(self, busy: Busy) -> Self {
+        Self { busy: Some(busy), ..self }
     }
 
     pub fn abandon(self, now: Time) {
@@ -101,13 +117,13 @@ impl Pending {
         self.exec.close_output();
     }
 
-    pub fn stage(
+    pub fn split(
         self,
-        cloud: &Arc<Cloud>,
+        host: &Arc<Host>,
         launch: &Launch,
         stopping: CancellationToken,
-    ) -> (Stage, Life) {
-        let Self { exec, feed, busy } = self;
+    ) -> (Outputs, Controls) {
+        let Self { exec, feed, signals, busy } = self;
         let spool = |output| match output {
             Output::Discard => None,
             Output::Stdout => Some(exec.stdout.clone()),
@@ -115,25 +131,25 @@ impl Pending {
         };
         let stdout = spool(launch.stdout);
         let stderr = if launch.terminal.is_some() { stdout.clone() } else { spool(launch.stderr) };
-        let deadline = launch.timeout.map(|timeout| cloud.clock.after(timeout));
+        let deadline = launch.timeout.map(|timeout| host.clock.after(timeout));
         (
-            Stage { cloud: cloud.clone(), exec, stdout, stderr, stopping },
-            Life { feed, deadline, busy },
+            Outputs { host: host.clone(), exec, stdout, stderr, stopping },
+            Controls { feed, signals, deadline, busy },
         )
     }
 }
 
-impl Stage {
+impl Outputs {
     /// The sandbox turns idle before a waiter can see the exit.
     pub fn finish(&self, exit: Exit, busy: Option<Busy>) {
         drop(busy);
         let by_shutdown = exit == Exit::KILLED && self.stopping.is_cancelled();
-        self.exec.end.set(ExecEnd { exit, by_shutdown, at: self.cloud.clock.now() });
+        self.exec.end.set(ExecEnd { exit, by_shutdown, at: self.host.clock.now() });
     }
 }
 
 /// Also ends a command that never started, so that nobody waits for it.
-impl Drop for Stage {
+impl Drop for Outputs {
     fn drop(&mut self) {
         self.finish(Exit::KILLED, None);
         self.exec.close_output();

@@ -1,4 +1,7 @@
-//! Sandboxes at work: their containers, commands and timers.
+//! Tasks at work: their containers, commands and timers.
+//!
+//! A task runs for an owner, which is a sandbox or a Function. The runner knows only its spec, and
+//! tells the owner when it has ended.
 
 mod activity;
 pub(crate) mod events;
@@ -7,59 +10,98 @@ mod guest;
 mod playback;
 mod probe;
 mod process;
-mod spool;
 mod stdin;
 mod task;
-mod text;
 
-use std::io;
+use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use exec::{Exec, ExecEnd, Launch, Output};
+use futures_util::future::join_all;
 pub(crate) use guest::{Guest, GuestNetwork, GuestSpec, MAIN, handles};
-pub(crate) use spool::{Chunk, Spool};
+use parking_lot::Mutex;
 pub(crate) use stdin::evicted;
-pub(crate) use task::Task;
-use tokio::sync::watch;
+pub(crate) use task::{Task, TaskEnd, TaskSpec};
 use tonic::Status;
 
-/// A value that is set once, and can be awaited.
-#[derive(Debug)]
-pub(crate) struct Latch<T>(watch::Sender<Option<T>>);
+use crate::{
+    clock::Clock, executor::Executor, faults::Faults, model::Ending, modes::Commands,
+    network::Gateway, script::Scripts, store::Store,
+};
 
-impl<T> Default for Latch<T> {
-    fn default() -> Self {
-        Self(watch::Sender::new(None))
+/// What a task needs of the server that it runs on.
+pub(crate) struct Host {
+    pub commands: Commands,
+    pub clock: Arc<Clock>,
+    pub store: Arc<Store>,
+    pub executor: Arc<Executor>,
+    pub gateway: Arc<Gateway>,
+    pub faults: Arc<Faults>,
+    pub scripts: Arc<Scripts>,
+}
+
+/// The table of tasks.
+pub(crate) struct Runner {
+    host: Arc<Host>,
+    table: Arc<Mutex<Table>>,
+}
+
+#[derive(Default)]
+struct Table {
+    all: HashMap<String, Arc<Task>>,
+    running: HashMap<String, Arc<Task>>,
+}
+
+impl Runner {
+    pub fn new(host: Host) -> Self {
+        Self { host: host.into(), table: Arc::default() }
+    }
+
+    /// Enters a task in the table. The caller must go on to [`Task::start`] it.
+    pub fn add(&self, mut spec: TaskSpec) -> Arc<Task> {
+        let (table, id, tell_owner) = (self.table.clone(), spec.id.clone(), spec.on_end);
+        spec.on_end = Box::new(move |end| {
+            tell_owner(end);
+            table.lock().running.remove(&id);
+        });
+        let task = Task::new(self.host.clone(), spec);
+        let mut table = self.table.lock();
+        table.all.insert(task.id.clone(), task.clone());
+        table.running.insert(task.id.clone(), task.clone());
+        task
+    }
+
+    pub fn task(&self, id: &str) -> Result<Arc<Task>, Status> {
+        let task = self.table.lock().all.get(id).cloned();
+        task.ok_or_else(|| Status::not_found(format!("Task {id} not found")))
+    }
+
+    /// The tasks that have yet to end, oldest first.
+    pub fn running(&self) -> Vec<Arc<Task>> {
+        let mut tasks: Vec<_> = self.table.lock().running.values().cloned().collect();
+        tasks.sort_by_key(|task| task.started_at());
+        tasks
+    }
+
+    /// Ends each running task that is `chosen`, and returns once they have ended.
+    pub async fn stop_where(&self, chosen: impl Fn(&Task) -> bool, ending: Ending) {
+        let mut tasks = self.running();
+        tasks.retain(|task| chosen(task));
+        stop_all(tasks, ending).await;
+    }
+
+    /// Forgets a task that has ended.
+    #[expect(dead_code, reason = "no Function is served yet")]
+    pub fn remove(&self, id: &str) {
+        self.table.lock().all.remove(id);
+    }
+
+    /// Forgets every task at once. The future ends those that were running.
+    pub fn clear(&self) -> impl Future<Output = ()> + use<> {
+        let Table { running, .. } = std::mem::take(&mut *self.table.lock());
+        stop_all(running.into_values().collect(), Ending::Terminated)
     }
 }
 
-impl<T: Clone> Latch<T> {
-    /// Returns whether this was the first value.
-    pub fn set(&self, value: T) -> bool {
-        self.0.send_if_modified(|slot| slot.is_none() && slot.replace(value).is_none())
-    }
-
-    pub fn get(&self) -> Option<T> {
-        self.0.borrow().clone()
-    }
-
-    pub async fn wait(&self) -> T {
-        let mut changes = self.0.subscribe();
-        loop {
-            if let Some(value) = changes.borrow_and_update().clone() {
-                return value;
-            }
-            // This cannot fail while `self` holds the sender.
-            let _ = changes.changed().await;
-        }
-    }
-}
-
-/// A failure of the machine or of a sandbox's file system, with a code that clients do not retry.
-pub(crate) fn failed(error: io::Error) -> Status {
-    let message = error.to_string();
-    match error.kind() {
-        io::ErrorKind::NotFound => Status::not_found(message),
-        io::ErrorKind::AlreadyExists => Status::already_exists(message),
-        _ => Status::invalid_argument(message),
-    }
+async fn stop_all(tasks: Vec<Arc<Task>>, ending: Ending) {
+    join_all(tasks.iter().map(|task| task.stop(ending.clone()))).await;
 }

@@ -6,61 +6,63 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use super::{
-    Spool,
-    exec::{Life, Stage},
+    exec::{Controls, Outputs},
     stdin::Feed,
 };
 use crate::{
     Script,
-    clock::{Awake, ring},
-    executor::Exit,
+    clock::{AlarmGuard, ring},
+    exit::Exit,
+    output::Spool,
     script::Step,
 };
 
 /// Plays at once up to the first wait, so that a clock moved after the start finds its alarm set.
-pub(super) fn start(stage: Stage, life: Life, script: Script) {
-    let mut playing = Box::pin(play(stage, life, script));
+pub(super) fn start(outputs: Outputs, controls: Controls, script: Script) {
+    let mut playing = Box::pin(play(outputs, controls, script));
     if (&mut playing).now_or_never().is_none() {
         tokio::spawn(playing);
     }
 }
 
-async fn play(stage: Stage, life: Life, script: Script) {
-    let (exit, awake) = tokio::select! {
-        awake = steps(&stage, life.feed, script.steps) => (Exit::Code(script.exit.into()), awake),
-        awake = ring(life.deadline) => (Exit::KILLED, Some(awake)),
-        () = stage.stopping.cancelled() => (Exit::KILLED, None),
+async fn play(outputs: Outputs, mut controls: Controls, script: Script) {
+    let (exit, guard) = tokio::select! {
+        guard = steps(&outputs, controls.feed, script.steps) => (Exit::Code(script.exit.into()), guard),
+        guard = ring(controls.deadline) => (Exit::KILLED, Some(guard)),
+        Some(signal) = controls.signals.recv() => (Exit::Signal(signal), None),
+        () = outputs.stopping.cancelled() => (Exit::KILLED, None),
     };
-    stage.finish(exit, life.busy);
-    drop((stage, awake));
+    outputs.finish(exit, controls.busy);
+    drop((outputs, guard));
 }
 
-async fn steps(stage: &Stage, mut feed: Feed, steps: Vec<Step>) -> Option<Awake> {
-    let clock = &stage.cloud.clock;
+async fn steps(outputs: &Outputs, mut feed: Feed, steps: Vec<Step>) -> Option<AlarmGuard> {
+    let clock = &outputs.host.clock;
     let share = |spool: &Option<Arc<Spool>>, data: Bytes| {
         spool.iter().for_each(|spool| spool.share(data.clone(), clock.now()));
     };
-    let mut awake = None;
+    let mut guard = None;
     for step in steps {
         match step {
-            Step::Stdout(data) => share(&stage.stdout, data.into_bytes()),
-            Step::Stderr(data) => share(&stage.stderr, data.into_bytes()),
+            Step::Stdout(data) => share(&outputs.stdout, data.into_bytes()),
+            Step::Stderr(data) => share(&outputs.stderr, data.into_bytes()),
             Step::RepeatStdout { data, times } => {
                 let data = data.into_bytes();
                 for _ in 0..times {
-                    share(&stage.stdout, data.clone());
-                    wait_for_room(stage, &mut awake).await;
+                    share(&outputs.stdout, data.clone());
+                    wait_for_room(outputs, &mut guard).await;
                 }
             }
             Step::SleepMs(ms) => {
                 let alarm = clock.after(Duration::from_millis(ms));
-                drop(awake);
-                awake = Some(alarm.await);
+                drop(guard);
+                guard = Some(alarm.await);
             }
             Step::ReadStdin | Step::EchoStdin => {
-                awake = None;
+                guard = None;
                 while let Some(chunk) = feed.recv().await {
-                    if let Some(stdout) = stage.stdout.as_ref().filter(|_| step == Step::EchoStdin)
+                    if let Some(stdout) =
+                        outputs.stdout.as_ref().filter(|_| step == Step::EchoStdin)
                     {
                         stdout.write(&chunk, clock.now());
                         stdout.room().await;
@@ -69,13 +71,13 @@ async fn steps(stage: &Stage, mut feed: Feed, steps: Vec<Step>) -> Option<Awake>
             }
         }
     }
-    awake
+    guard
 }
 
 /// The clock must not wait for a reader.
-async fn wait_for_room(stage: &Stage, awake: &mut Option<Awake>) {
-    if let Some(stdout) = stage.stdout.as_ref().filter(|it| it.room().now_or_never().is_none()) {
-        *awake = None;
+async fn wait_for_room(outputs: &Outputs, guard: &mut Option<AlarmGuard>) {
+    if let Some(stdout) = outputs.stdout.as_ref().filter(|it| it.room().now_or_never().is_none()) {
+        *guard = None;
         stdout.room().await;
     }
 }

@@ -9,14 +9,14 @@ use tokio::{
 };
 
 use super::{
-    Spool,
-    exec::{Life, Stage},
+    exec::{Controls, Outputs},
     stdin::Feed,
 };
 use crate::{
     FaultKind,
     clock::ring,
     executor::{Process, ProcessHandle},
+    output::Spool,
 };
 
 /// A pipe holds no more.
@@ -25,40 +25,52 @@ const READ_BYTES: usize = 64 << 10;
 const END_OF_TRANSMISSION: u8 = 4;
 
 /// Returns once the process has exited and every writer has closed its output.
-pub(super) async fn attend(stage: Stage, life: Life, process: Process, is_terminal: bool) {
+pub(super) async fn attend(
+    outputs: Outputs,
+    controls: Controls,
+    process: Process,
+    is_terminal: bool,
+) {
     // Stdout stays open until the exit. Closing a terminal would send SIGHUP to a process that has
     // closed its own side first, as the coreutils do.
     let Process { stdin, mut stdout, mut stderr, handle } = process;
     if stderr.is_none() {
-        stage.exec.stderr.close();
+        outputs.exec.stderr.close();
     }
     tokio::join!(
-        drain(&stage, Some(&mut stdout), &stage.stdout),
-        drain(&stage, stderr.as_mut(), &stage.stderr),
-        await_exit(&stage, life, handle, stdin, is_terminal),
+        drain(&outputs, Some(&mut stdout), &outputs.stdout),
+        drain(&outputs, stderr.as_mut(), &outputs.stderr),
+        await_exit(&outputs, controls, handle, stdin, is_terminal),
     );
 }
 
 async fn await_exit(
-    stage: &Stage,
-    life: Life,
+    outputs: &Outputs,
+    mut controls: Controls,
     handle: ProcessHandle,
     stdin: pipe::Sender,
     is_terminal: bool,
 ) {
     let feeding = async {
-        feed(life.feed, stdin, is_terminal).await;
+        feed(controls.feed, stdin, is_terminal).await;
         pending().await
     };
-    let (exit, _awake) = tokio::select! {
+    let signalling = async {
+        while let Some(signal) = controls.signals.recv().await {
+            handle.signal(signal).await;
+        }
+        pending().await
+    };
+    let (exit, _guard) = tokio::select! {
         exit = handle.wait() => (exit, None),
         exit = feeding => (exit, None),
-        awake = ring(life.deadline) => {
-            handle.kill(!stage.cloud.faults.fires(FaultKind::TimeoutSparesChildren {})).await;
-            (handle.wait().await, Some(awake))
+        exit = signalling => (exit, None),
+        guard = ring(controls.deadline) => {
+            handle.kill(!outputs.host.faults.fires(FaultKind::TimeoutSparesChildren {})).await;
+            (handle.wait().await, Some(guard))
         }
     };
-    stage.finish(exit, life.busy);
+    outputs.finish(exit, controls.busy);
 }
 
 async fn feed(mut feed: Feed, mut stdin: pipe::Sender, is_terminal: bool) {
@@ -75,13 +87,13 @@ async fn feed(mut feed: Feed, mut stdin: pipe::Sender, is_terminal: bool) {
 }
 
 /// A terminal reports its end as an error, so any error counts as the end.
-async fn drain(stage: &Stage, pipe: Option<&mut pipe::Receiver>, spool: &Option<Arc<Spool>>) {
+async fn drain(outputs: &Outputs, pipe: Option<&mut pipe::Receiver>, spool: &Option<Arc<Spool>>) {
     let Some(pipe) = pipe else { return };
     let mut buffer = BytesMut::with_capacity(READ_BYTES);
     while pipe.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
         if let Some(spool) = spool {
-            spool.write(&buffer, stage.cloud.clock.now());
-            stage.stopping.run_until_cancelled(spool.room()).await;
+            spool.write(&buffer, outputs.host.clock.now());
+            outputs.stopping.run_until_cancelled(spool.room()).await;
         }
         buffer.clear();
     }

@@ -1,4 +1,4 @@
-//! One sandbox's life, from its start to its end.
+//! One task, from its start to its end.
 
 use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
@@ -9,36 +9,71 @@ use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
 use super::{
-    Exec, Guest, Latch, Launch, MAIN, activity::Activity, events::Events, exec::Pending, probe,
-    spool::Limits,
+    Exec, Guest, GuestSpec, Host, Launch, MAIN, activity::Activity, events::Events, exec::Pending,
+    probe,
 };
 use crate::{
     FaultKind,
-    build::{Build, Image},
-    clock::{Alarm, Time},
-    cloud::Cloud,
-    model::Ending,
+    clock::{Alarm, Time, ring},
+    image::Image,
+    latch::Latch,
+    model::{Ending, Owner},
+    output::Limits,
 };
 
 /// How long output can be read after the exit.
 const RETENTION: Duration = Duration::from_secs(600);
-const EXIT_SNAPSHOT_OPTION: &str = "enable_exit_snapshot";
 
-#[derive(Debug)]
+/// What to run, for whom, and for how long.
+pub(crate) struct TaskSpec {
+    pub id: String,
+    pub owner: Owner,
+    pub app_id: String,
+    pub environment: String,
+    pub main: GuestSpec,
+    pub lifetime: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+    pub readiness_probe: Option<api::Probe>,
+    /// Tells the owner of the end. It is called with no lock held, before [`Task::end`] is set.
+    pub on_end: OnEnd,
+}
+
+type OnEnd = Box<dyn FnOnce(TaskEnd) + Send>;
+
+/// How and when a task ended, and what it left.
+pub(crate) struct TaskEnd {
+    pub ending: Ending,
+    pub at: Time,
+    /// The main container's files as they were left.
+    pub image: Option<Image>,
+}
+
+/// A main container, its sidecars and the commands in them.
 pub(crate) struct Task {
     pub id: String,
+    pub owner: Owner,
+    pub app_id: String,
+    pub environment: String,
     pub main: Arc<Guest>,
     pub activity: Arc<Activity>,
     pub events: Events,
     pub ready_at: Latch<Time>,
     pub tunnels: Latch<Vec<api::TunnelData>>,
-    /// Set once the sandbox has ended, and the model says so.
+    /// Set once the task has ended, and its owner knows.
     pub end: Latch<Ending>,
-    /// The id of the image made at the end. `None` where none is wanted.
-    pub exit_snapshot: Option<Latch<String>>,
     /// Set when it begins to end.
-    verdict: Latch<Ending>,
+    stop_reason: Latch<Ending>,
+    host: Arc<Host>,
+    unstarted: Mutex<Option<Unstarted>>,
     members: Mutex<Members>,
+}
+
+/// The parts of a spec that wait for the start.
+struct Unstarted {
+    lifetime: Option<Duration>,
+    idle_timeout: Option<Duration>,
+    readiness_probe: Option<api::Probe>,
+    on_end: OnEnd,
 }
 
 #[derive(Debug, Default)]
@@ -50,79 +85,79 @@ struct Members {
 }
 
 impl Task {
-    pub fn new(
-        cloud: &Cloud,
-        id: String,
-        main: Arc<Guest>,
-        definition: &api::Sandbox,
-    ) -> Arc<Self> {
-        let wants_snapshot = definition.experimental_options.get(EXIT_SNAPSHOT_OPTION)
-            == Some(&true)
-            || (definition.experimental_options_v2.get(EXIT_SNAPSHOT_OPTION))
-                .is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    pub(super) fn new(host: Arc<Host>, spec: TaskSpec) -> Arc<Self> {
+        let TaskSpec { lifetime, idle_timeout, readiness_probe, on_end, .. } = spec;
         Arc::new(Self {
-            id,
-            main,
-            activity: Activity::new(cloud.clock.clone()),
-            events: Events::new(cloud.clock.clone()),
+            id: spec.id,
+            owner: spec.owner,
+            app_id: spec.app_id,
+            environment: spec.environment,
+            main: Guest::new(host.clone(), spec.main),
+            activity: Activity::new(host.clock.clone()),
+            events: Events::new(host.clock.clone()),
             ready_at: Latch::default(),
             tunnels: Latch::default(),
             end: Latch::default(),
-            exit_snapshot: wants_snapshot.then(Latch::default),
-            verdict: Latch::default(),
+            stop_reason: Latch::default(),
+            host,
+            unstarted: Some(Unstarted { lifetime, idle_timeout, readiness_probe, on_end }).into(),
             members: Mutex::default(),
         })
     }
 
-    /// Returns once the main process runs, or the sandbox has ended for want of it.
-    pub async fn start(self: &Arc<Self>, cloud: &Arc<Cloud>, definition: &api::Sandbox) {
-        let seconds = |secs: u32| Duration::from_secs(secs.into());
-        let lifetime = cloud.clock.after(seconds(definition.timeout_secs));
-        let idle_limit = definition.idle_timeout_secs.filter(|&secs| secs > 0).map(seconds);
-        let idle = idle_limit.map(|limit| (limit, cloud.clock.after(limit)));
-        let fault = cloud.faults.fire(|kind| match kind {
+    pub fn started_at(&self) -> Time {
+        self.main.entrypoint.started_at
+    }
+
+    /// Returns once the main process runs, or the task has ended for want of it.
+    pub async fn start(self: &Arc<Self>) {
+        let Some(unstarted) = self.unstarted.lock().take() else { return };
+        let Unstarted { lifetime, idle_timeout, readiness_probe, on_end } = unstarted;
+        let lifetime = lifetime.map(|lifetime| self.host.clock.after(lifetime));
+        let idle = idle_timeout.map(|limit| (limit, self.host.clock.after(limit)));
+        let fault = self.host.faults.fire(|kind| match kind {
             FaultKind::FailStart { message } => Some(message.clone()),
             _ => None,
         });
         let failure = match fault {
             Some(message) => Some(message.unwrap_or_else(|| "injected fault: no start".into())),
-            None => self.main.start(cloud).await.err().map(|status| status.message().into()),
+            None => self.main.start().await.err().map(|status| status.message().into()),
         };
         let has_failed =
-            failure.is_some_and(|cause| self.verdict.set(Ending::FailedToStart(cause)));
-        tokio::spawn(self.clone().live(cloud.clone(), lifetime, idle));
-        match definition.readiness_probe.clone() {
+            failure.is_some_and(|cause| self.stop_reason.set(Ending::FailedToStart(cause)));
+        tokio::spawn(self.clone().supervise(lifetime, idle, on_end));
+        match readiness_probe {
             _ if has_failed => drop(self.end.wait().await),
-            Some(probe) => self.watch_readiness(cloud.clone(), probe),
-            None => drop(self.ready_at.set(cloud.clock.now())),
+            Some(probe) => self.watch_readiness(probe),
+            None => drop(self.ready_at.set(self.host.clock.now())),
         }
     }
 
     /// Returns once it has ended, for this reason or an earlier one.
     pub async fn stop(&self, ending: Ending) {
-        self.verdict.set(ending);
+        self.stop_reason.set(ending);
         self.end.wait().await;
     }
 
-    pub fn stop_later(self: &Arc<Self>, cloud: &Cloud, delay: Duration, ending: Ending) {
-        let (task, alarm) = (self.clone(), cloud.clock.after(delay));
+    pub fn stop_later(self: &Arc<Self>, delay: Duration, ending: Ending) {
+        let (task, alarm) = (self.clone(), self.host.clock.after(delay));
         tokio::spawn(self.stopping().run_until_cancelled_owned(async move {
-            let awake = alarm.await;
+            let guard = alarm.await;
             // Outside the cancellable part, since stopping is what cancels it.
             tokio::spawn(async move {
                 task.stop(ending).await;
-                drop(awake);
+                drop(guard);
             });
         }));
     }
 
-    /// Cancelled when the sandbox begins to end.
+    /// Cancelled when the task begins to end.
     pub fn stopping(&self) -> CancellationToken {
         self.main.stopping.clone()
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.verdict.get().is_some()
+        self.stop_reason.get().is_some()
     }
 
     pub fn check_running(&self) -> Result<(), Status> {
@@ -138,39 +173,37 @@ impl Task {
     /// A second start under the same id does nothing.
     pub async fn exec(
         self: &Arc<Self>,
-        cloud: &Arc<Cloud>,
         (id, guest): (String, &Guest),
         argv: Vec<String>,
         launch: Launch,
     ) -> Result<(), Status> {
-        let command = Pending {
-            busy: Some(self.activity.begin()),
-            ..Pending::new(cloud, argv, Limits::COMMAND)
-        };
+        let command =
+            Pending::new(&self.host, argv, Limits::COMMAND).keeping(self.activity.begin());
         {
             let mut members = self.members.lock();
             self.check_running()?;
             if members.execs.contains_key(&id) {
                 return Ok(());
             }
-            members.sweep(&self.events, cloud.clock.now());
+            members.sweep(&self.events, self.host.clock.now());
             self.events.add_command(command.exec.clone());
             members.execs.insert(id.clone(), command.exec.clone());
         }
         guest
-            .run(cloud, command, launch)
+            .run(command, launch)
             .await
             .inspect_err(|_| drop(self.members.lock().execs.remove(&id)))?;
-        if let Some(delay) = cloud.faults.fire(|kind| match kind {
+        if let Some(delay) = self.host.faults.fire(|kind| match kind {
             FaultKind::DieMidCommand { after_ms } => Some(Duration::from_millis(*after_ms)),
             _ => None,
         }) {
-            self.stop_later(cloud, delay, Ending::Crashed);
+            self.stop_later(delay, Ending::Crashed);
         }
         Ok(())
     }
 
-    pub fn find_exec(&self, id: &str, now: Time) -> Result<Arc<Exec>, Status> {
+    pub fn find_exec(&self, id: &str) -> Result<Arc<Exec>, Status> {
+        let now = self.host.clock.now();
         let found = self.members.lock().execs.get(id).filter(|exec| is_kept(exec, now)).cloned();
         found.ok_or_else(|| {
             self.check_running()
@@ -186,7 +219,9 @@ impl Task {
         execs
     }
 
-    pub async fn add_sidecar(&self, cloud: &Arc<Cloud>, sidecar: Arc<Guest>) -> Result<(), Status> {
+    /// Starts a further container, and returns its id.
+    pub async fn add_sidecar(&self, spec: GuestSpec) -> Result<String, Status> {
+        let sidecar = Guest::new(self.host.clone(), spec);
         {
             let (mut members, name) = (self.members.lock(), &sidecar.name);
             self.check_running()?;
@@ -201,18 +236,18 @@ impl Task {
             }
             members.sidecars.push(sidecar.clone());
         }
-        if let Err(status) = sidecar.start(cloud).await {
-            sidecar.stop(cloud, Ending::FailedToStart(status.message().into())).await;
+        if let Err(status) = sidecar.start().await {
+            sidecar.stop(Ending::FailedToStart(status.message().into())).await;
             return Err(status);
         }
-        let cloud = cloud.clone();
+        let id = sidecar.id.clone();
         tokio::spawn(async move {
-            let end = sidecar.main.end.wait().await;
+            let end = sidecar.entrypoint.end.wait().await;
             if !end.by_shutdown {
-                sidecar.stop(&cloud, Ending::Exited(end.exit)).await;
+                sidecar.stop(Ending::Exited(end.exit)).await;
             }
         });
-        Ok(())
+        Ok(id)
     }
 
     /// The main container first, then the sidecars from the oldest.
@@ -226,11 +261,12 @@ impl Task {
         found.ok_or_else(|| Status::not_found(format!("Container {id} not found")))
     }
 
-    async fn live(
+    /// Waits for the first reason to end, and then ends the task.
+    async fn supervise(
         self: Arc<Self>,
-        cloud: Arc<Cloud>,
-        lifetime: Alarm,
+        lifetime: Option<Alarm>,
         idle: Option<(Duration, Alarm)>,
+        on_end: OnEnd,
     ) {
         let idled = async {
             match idle {
@@ -238,53 +274,51 @@ impl Task {
                 None => pending().await,
             }
         };
-        let (ending, awake) = tokio::select! {
+        let (ending, guard) = tokio::select! {
             biased;
-            ending = self.verdict.wait() => (ending, None),
-            end = self.main.main.end.wait() => (Ending::Exited(end.exit), None),
-            awake = lifetime => (Ending::Timeout, Some(awake)),
-            awake = idled => (Ending::IdleTimeout, Some(awake)),
+            ending = self.stop_reason.wait() => (ending, None),
+            end = self.main.entrypoint.end.wait() => (Ending::Exited(end.exit), None),
+            guard = ring(lifetime) => (Ending::Timeout, Some(guard)),
+            guard = idled => (Ending::IdleTimeout, Some(guard)),
         };
-        self.verdict.set(ending);
-        let ending = self.verdict.wait().await;
-        self.tear_down(&cloud, &ending).await;
-        let expiry = cloud.clock.after(RETENTION);
-        cloud.model().sandboxes.end(&self.id, ending.clone(), cloud.clock.now());
+        self.stop_reason.set(ending);
+        let ending = self.stop_reason.wait().await;
+        let image = self.tear_down(&ending).await;
+        let expiry = self.host.clock.after(RETENTION);
+        on_end(TaskEnd { ending: ending.clone(), at: self.host.clock.now(), image });
         self.end.set(ending);
-        drop(awake);
+        drop(guard);
 
         let guests = self.guests();
         let mut logs: Vec<_> =
-            guests.iter().flat_map(|it| [&it.main.stdout, &it.main.stderr]).collect();
+            guests.iter().flat_map(|it| [&it.entrypoint.stdout, &it.entrypoint.stderr]).collect();
         logs.retain(|log| log.is_on_disk());
         if !logs.is_empty() {
-            let _awake = expiry.await;
+            let _guard = expiry.await;
             logs.into_iter().for_each(|log| log.forget());
         }
     }
 
-    async fn tear_down(&self, cloud: &Cloud, ending: &Ending) {
+    /// Stops every container, and returns the main one's files.
+    async fn tear_down(&self, ending: &Ending) -> Option<Image> {
         let guests = self.guests();
         let stops = guests.iter().map(|guest| match guest.name.as_str() {
-            MAIN => guest.stop(cloud, ending.clone()),
-            _ => guest.stop(cloud, Ending::Terminated),
+            MAIN => guest.stop(ending.clone()),
+            _ => guest.stop(Ending::Terminated),
         });
         let files = join_all(stops).await.into_iter().next().flatten();
         // The last of the log may still be in a pipe, and whoever sees the end can ask for it.
-        tokio::join!(self.main.main.stdout.closed(), self.main.main.stderr.closed());
-        if let (Some(snapshot), Some(tree)) = (&self.exit_snapshot, files) {
-            let image = Image { tree, config: self.main.config.clone() };
-            snapshot.set(cloud.model().images.insert(Build::finished(image), None));
-        }
+        tokio::join!(self.main.entrypoint.stdout.closed(), self.main.entrypoint.stderr.closed());
         self.members.lock().execs = HashMap::new();
         self.events.settle(|_| true);
+        files.map(|tree| Image { tree, config: self.main.config.clone() })
     }
 
-    fn watch_readiness(self: &Arc<Self>, cloud: Arc<Cloud>, probe: api::Probe) {
+    fn watch_readiness(self: &Arc<Self>, probe: api::Probe) {
         let task = self.clone();
         tokio::spawn(self.stopping().run_until_cancelled_owned(async move {
-            probe::until_passed(&cloud, &task.main, &probe).await;
-            task.ready_at.set(cloud.clock.now());
+            probe::until_passed(&task.main, &probe).await;
+            task.ready_at.set(task.host.clock.now());
         }));
     }
 }

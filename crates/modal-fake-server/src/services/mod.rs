@@ -3,16 +3,11 @@
 mod control;
 mod router;
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    sync::LazyLock,
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
-use globset::Glob;
 use tonic::Status;
 
-use crate::{Error, grpc::Method};
+use crate::grpc::Method;
 
 /// The longest that a call is held, whatever it asks for.
 const MAX_HOLD: Duration = Duration::from_secs(3600);
@@ -31,16 +26,8 @@ pub(crate) fn find(name: &str) -> Option<&'static Method> {
     METHODS.get(name)
 }
 
-pub(crate) fn matching(glob: &str) -> Result<HashSet<&'static str>, Error> {
-    let matcher =
-        Glob::new(glob).map_err(|error| Error::Invalid(error.to_string()))?.compile_matcher();
-    let methods: HashSet<_> =
-        METHODS.keys().copied().filter(|name| matcher.is_match(name)).collect();
-    if methods.is_empty() {
-        let remedy = "use a bare name or a glob, such as `SandboxCreate*`";
-        return Err(Error::Invalid(format!("`{glob}` matches no method that is served; {remedy}")));
-    }
-    Ok(methods)
+pub(crate) fn names() -> Vec<&'static str> {
+    METHODS.keys().copied().collect()
 }
 
 /// Holds a call for up to `secs` of real time, since that is the time its client keeps.

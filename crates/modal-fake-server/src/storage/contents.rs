@@ -10,10 +10,13 @@ use md5::Md5;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-use crate::store::{Directory, Store};
+use crate::store::{Directory, OnDemand, Store};
 
-#[derive(Debug, Clone)]
-pub(crate) struct Contents(Arc<Directory>);
+#[derive(Debug)]
+pub(crate) struct Contents {
+    store: Arc<Store>,
+    directory: OnDemand<Directory>,
+}
 
 /// A file on its way in.
 pub(super) struct Upload {
@@ -24,13 +27,17 @@ pub(super) struct Upload {
 }
 
 impl Contents {
-    pub fn new(store: &Store) -> io::Result<Self> {
-        store.directory().map(Self)
+    pub fn new(store: Arc<Store>) -> Self {
+        Self { store, directory: OnDemand::default() }
+    }
+
+    pub fn clear(&self) {
+        self.directory.clear();
     }
 
     /// `None` unless it is stored.
     pub fn path(&self, sha256_hex: &str) -> Option<PathBuf> {
-        let path = self.0.path.join(hex::encode(hex::decode(sha256_hex).ok()?));
+        let path = self.directory().ok()?.path.join(hex::encode(hex::decode(sha256_hex).ok()?));
         path.is_file().then_some(path)
     }
 
@@ -47,14 +54,18 @@ impl Contents {
     }
 
     pub(super) fn begin(&self) -> io::Result<Upload> {
-        let file = NamedTempFile::new_in(&self.0.path)?;
+        let file = NamedTempFile::new_in(&self.directory()?.path)?;
         Ok(Upload { file, sha256: Sha256::new(), md5: Md5::new(), length: 0 })
     }
 
     pub(super) fn keep(&self, upload: Upload) -> io::Result<String> {
         let hash = hex::encode(upload.sha256.finalize());
-        upload.file.persist(self.0.path.join(&hash))?;
+        upload.file.persist(self.directory()?.path.join(&hash))?;
         Ok(hash)
+    }
+
+    fn directory(&self) -> io::Result<Arc<Directory>> {
+        self.directory.get_or_make(|| self.store.directory())
     }
 }
 

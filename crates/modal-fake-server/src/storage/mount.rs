@@ -13,10 +13,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
 use super::{Contents, blocking, relative};
-use crate::{
-    cloud::Cloud,
-    store::{Directory, make_directories},
-};
+use crate::store::{Directory, Store, make_directories};
 
 pub(super) const DEFAULT_MODE: u32 = 0o644;
 
@@ -56,9 +53,9 @@ impl Mount {
     }
 
     /// Its files under their names. They last as long as the mount.
-    pub async fn directory(&self, cloud: &Cloud) -> io::Result<&Path> {
+    pub async fn directory(&self, store: &Store) -> io::Result<&Path> {
         let lay_out = async || {
-            let (directory, files) = (cloud.store.directory()?, self.files.clone());
+            let (directory, files) = (store.directory()?, self.files.clone());
             blocking(move || {
                 files.iter().try_for_each(|it| it.write(&directory.path)).map(|()| directory)
             })

@@ -15,16 +15,17 @@ use axum::{
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 
-use super::{BLOCK_BYTES, blocking};
-use crate::{cloud::Cloud, ids};
+use super::{BLOCK_BYTES, Contents, blocking};
+use crate::ids;
 
 /// How long a download's URLs work, in real time.
 const DOWNLOAD_LIFETIME: Duration = Duration::from_secs(600);
 
 type Refusal = (StatusCode, String);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Transfers {
+    contents: Arc<Contents>,
     uploads: Mutex<HashMap<String, Expected>>,
     downloads: Arc<Mutex<HashMap<String, Download>>>,
 }
@@ -42,13 +43,17 @@ struct Download {
     end: u64,
 }
 
-pub(crate) fn routes() -> Router<Arc<Cloud>> {
+pub(crate) fn routes() -> Router<Arc<Transfers>> {
     Router::new()
         .route("/uploads/{id}", put(upload))
         .route("/downloads/{id}/{block}", get(download))
 }
 
 impl Transfers {
+    pub fn new(contents: Arc<Contents>) -> Self {
+        Self { contents, uploads: Mutex::default(), downloads: Arc::default() }
+    }
+
     /// Returns the blob's id, and the URL to put it to.
     pub fn expect(&self, base_url: &str, sha256_hex: String, most_bytes: u64) -> (String, String) {
         let id = format!("bl-{}", ids::secret());
@@ -77,12 +82,12 @@ impl Transfers {
 }
 
 async fn upload(
-    State(cloud): State<Arc<Cloud>>,
+    State(transfers): State<Arc<Transfers>>,
     Path(id): Path<String>,
     body: Body,
 ) -> Result<impl IntoResponse, Refusal> {
-    let expected = cloud.transfers.uploads.lock().get(&id).cloned().ok_or_else(unknown)?;
-    let contents = cloud.contents().map_err(broken)?;
+    let expected = transfers.uploads.lock().get(&id).cloned().ok_or_else(unknown)?;
+    let contents = &transfers.contents;
     let (mut upload, mut body) = (contents.begin().map_err(broken)?, body.into_data_stream());
     while let Some(data) = body.try_next().await.map_err(broken)? {
         upload.write(&data).map_err(broken)?;
@@ -101,11 +106,11 @@ async fn upload(
 }
 
 async fn download(
-    State(cloud): State<Arc<Cloud>>,
+    State(transfers): State<Arc<Transfers>>,
     Path((id, block)): Path<(String, u32)>,
 ) -> Result<Vec<u8>, Refusal> {
     let Download { file, start, end } =
-        cloud.transfers.downloads.lock().get(&id).cloned().ok_or_else(unknown)?;
+        transfers.downloads.lock().get(&id).cloned().ok_or_else(unknown)?;
     let offset = start + u64::from(block) * BLOCK_BYTES;
     let mut data = vec![0; end.saturating_sub(offset).min(BLOCK_BYTES) as usize];
     blocking(move || file.read_exact_at(&mut data, offset).map(|()| data)).await.map_err(broken)

@@ -4,36 +4,13 @@ use std::{collections::HashMap, fs::File, io, sync::Arc};
 
 use tonic::Status;
 
-use super::{Guest, Running, State};
+use super::{Files, Guest, Running, State};
 use crate::{
-    cloud::Cloud,
+    error::failed,
     executor::{Container, Import, Program, Spawn, Stdio, Tree},
     model::Variables,
-    runner::failed,
-    storage::{Mount, VolumeMount},
+    storage::AttachedVolume,
 };
-
-/// Gives a new container its local files, its volumes and its working directory.
-pub(super) async fn furnish(
-    cloud: &Cloud,
-    container: Container,
-    workdir: &str,
-    mounts: &[Arc<Mount>],
-    volumes: &[VolumeMount],
-) -> io::Result<Running> {
-    for mount in mounts {
-        copy_in(&container, &File::open(mount.directory(cloud).await?)?).await?;
-    }
-    let mut attached = Vec::new();
-    for volume in volumes {
-        attached.push(volume.attach(&cloud.executor, &container).await?);
-    }
-    if workdir != "/" {
-        let made = container.make_directory(workdir).await;
-        made.map_err(|error| io::Error::other(format!("bad workdir {workdir}: {error}")))?;
-    }
-    Ok(Running { container, volumes: attached, images: HashMap::new(), handles: Arc::default() })
-}
 
 async fn copy_in(container: &Container, source: &File) -> io::Result<()> {
     let import = Import { sources: vec![".".into()], destination: "/".into(), ..Import::default() };
@@ -46,26 +23,46 @@ async fn copy_in(container: &Container, source: &File) -> io::Result<()> {
 }
 
 impl Guest {
-    pub async fn snapshot(&self, cloud: &Cloud) -> Result<Tree, Status> {
+    /// Gives a new container its local files, its mounts and its working directory.
+    pub(super) async fn prepare(&self, container: Container, files: &Files) -> io::Result<Running> {
+        let (executor, workdir) = (&self.host.executor, &self.workdir);
+        for mount in &files.mounts {
+            copy_in(&container, &File::open(mount.directory(&self.host.store).await?)?).await?;
+        }
+        for bind in &files.binds {
+            executor.bind(&container, bind).await?;
+        }
+        let mut volumes = Vec::new();
+        for volume in &files.volumes {
+            volumes.push(volume.attach(executor, &container).await?);
+        }
+        if workdir != "/" {
+            let made = container.make_directory(workdir).await;
+            made.map_err(|error| io::Error::other(format!("bad workdir {workdir}: {error}")))?;
+        }
+        Ok(Running { container, volumes, images: HashMap::new(), handles: Arc::default() })
+    }
+
+    pub async fn snapshot(&self) -> Result<Tree, Status> {
         match &*self.state.lock().await {
-            State::Waiting { tree, .. } => Ok(tree.clone()),
+            State::Waiting(files) => Ok(files.tree.clone()),
             State::Running(running) => {
-                cloud.executor.snapshot(&running.container.view).await.map_err(failed)
+                self.host.executor.snapshot(&running.container.view).await.map_err(failed)
             }
             State::Ended => Err(self.gone()),
         }
     }
 
-    pub async fn snapshot_directory(&self, cloud: &Arc<Cloud>, path: &str) -> Result<Tree, Status> {
-        let snapshot = cloud.executor.snapshot_directory(&self.container(cloud).await?, path).await;
+    pub async fn snapshot_directory(&self, path: &str) -> Result<Tree, Status> {
+        let snapshot = self.host.executor.snapshot_directory(&self.container().await?, path).await;
         snapshot.map_err(|error| failed(io::Error::new(error.kind(), format!("{path}: {error}"))))
     }
 
     /// An image that is mounted there already gives way.
-    pub async fn mount(&self, cloud: &Arc<Cloud>, path: &str, tree: &Tree) -> Result<(), Status> {
+    pub async fn mount(&self, path: &str, tree: &Tree) -> Result<(), Status> {
         let mut state = self.state.lock().await;
-        let Running { container, images, .. } = self.running(cloud, &mut state).await?;
-        let mount = cloud.executor.mount(tree, false).await.map_err(failed)?;
+        let Running { container, images, .. } = self.running(&mut state).await?;
+        let mount = self.host.executor.mount(tree, false).await.map_err(failed)?;
         if images.contains_key(path) {
             container.detach(path, true).await.map_err(failed)?;
         }
@@ -73,23 +70,45 @@ impl Guest {
         Ok(())
     }
 
-    pub async fn unmount(&self, cloud: &Arc<Cloud>, path: &str) -> Result<(), Status> {
+    pub async fn unmount(&self, path: &str) -> Result<(), Status> {
         let mut state = self.state.lock().await;
-        let Running { container, images, .. } = self.running(cloud, &mut state).await?;
+        let Running { container, images, .. } = self.running(&mut state).await?;
         let not_mounted = || Status::invalid_argument(format!("No image is mounted at {path}"));
         let _view = images.remove(path).ok_or_else(not_mounted)?;
         container.detach(path, true).await.map_err(failed)
     }
 
-    /// Commits its changes to each volume, and shows those of others.
-    pub async fn reload_volumes(&self, cloud: &Cloud) -> Result<(), Status> {
-        let State::Running(Running { container, volumes, .. }) = &mut *self.state.lock().await
-        else {
-            return Ok(());
-        };
-        for volume in volumes {
-            volume.reload(&cloud.executor, container).await.map_err(failed)?;
+    /// Commits its changes to one volume, or to all of them.
+    #[expect(dead_code, reason = "no Function is served yet")]
+    pub async fn commit_volumes(&self, only: Option<&str>) -> Result<(), Status> {
+        let State::Running(running) = &mut *self.state.lock().await else { return Ok(()) };
+        for volume in chosen(&mut running.volumes, only)? {
+            volume.commit(&self.host.executor).await.map_err(failed)?;
         }
         Ok(())
+    }
+
+    /// Commits its changes to one volume or to all of them, and shows those of others.
+    pub async fn reload_volumes(&self, only: Option<&str>) -> Result<(), Status> {
+        let State::Running(running) = &mut *self.state.lock().await else { return Ok(()) };
+        for volume in chosen(&mut running.volumes, only)? {
+            volume.reload(&self.host.executor, &running.container).await.map_err(failed)?;
+        }
+        Ok(())
+    }
+}
+
+/// The mounts of the volume with the id `only`, or of every volume.
+fn chosen<'a>(
+    volumes: &'a mut [AttachedVolume],
+    only: Option<&str>,
+) -> Result<Vec<&'a mut AttachedVolume>, Status> {
+    let chosen: Vec<_> =
+        volumes.iter_mut().filter(|it| only.is_none_or(|id| it.volume_id() == id)).collect();
+    match only {
+        Some(id) if chosen.is_empty() => {
+            Err(Status::not_found(format!("Volume {id} is not mounted in this container")))
+        }
+        _ => Ok(chosen),
     }
 }

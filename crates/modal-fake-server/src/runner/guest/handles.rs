@@ -14,7 +14,6 @@ use tonic::Status;
 
 use super::{FILE_TOOL, Guest};
 use crate::{
-    cloud::Cloud,
     executor::Process,
     runner::{Launch, Output},
 };
@@ -34,18 +33,14 @@ pub(crate) struct Handles {
 
 impl Guest {
     /// They close when the guest ends.
-    pub async fn handles(&self, cloud: &Arc<Cloud>) -> Result<Arc<Handles>, Status> {
-        Ok(self.running(cloud, &mut *self.state.lock().await).await?.handles.clone())
+    pub async fn handles(&self) -> Result<Arc<Handles>, Status> {
+        Ok(self.running(&mut *self.state.lock().await).await?.handles.clone())
     }
 
-    pub async fn start_file_tool(
-        &self,
-        cloud: &Arc<Cloud>,
-        request: String,
-    ) -> io::Result<Process> {
+    pub async fn start_file_tool(&self, request: String) -> io::Result<Process> {
         let launch = Launch { stdout: Output::Stdout, stderr: Output::Stderr, ..Launch::default() };
         let command = self.spawn(vec![FILE_TOOL.into(), request], launch);
-        self.container(cloud).await.map_err(io::Error::other)?.spawn(command, None).await
+        self.container().await.map_err(io::Error::other)?.spawn(command, None).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! A sandbox's main container, or one of its sidecars.
+//! A task's main container, or one of its sidecars.
 //!
 //! Its namespaces are made when they are first needed, so a sandbox that runs nothing costs nothing.
 
@@ -13,15 +13,17 @@ use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-use super::{Exec, Latch, Launch, Output, exec::Pending, failed, playback, process, spool::Limits};
+use super::{Exec, Host, Launch, Output, exec::Pending, playback, process};
 use crate::{
     Commands, Script,
-    build::{Config, Image},
-    cloud::Cloud,
-    executor::{Container, Network, Program, Spawn, Stdio, Tree, View},
+    error::failed,
+    executor::{Bind, Container, Network, Program, Spawn, Stdio, Tree, View},
     ids,
+    image::{Config, Image},
+    latch::Latch,
     model::{Ending, Variables},
     network::{self, Egress},
+    output::Limits,
     storage::{AttachedVolume, Mount, VolumeMount},
 };
 
@@ -41,6 +43,7 @@ pub(crate) struct GuestSpec {
     pub terminal: Option<PtyInfo>,
     pub mounts: Vec<Arc<Mount>>,
     pub volumes: Vec<VolumeMount>,
+    pub binds: Vec<Bind>,
     pub network: GuestNetwork,
 }
 
@@ -56,7 +59,8 @@ pub(crate) enum GuestNetwork {
 pub(crate) struct Guest {
     pub id: String,
     pub name: String,
-    pub main: Arc<Exec>,
+    /// The main process: the image's `ENTRYPOINT` with its arguments.
+    pub entrypoint: Arc<Exec>,
     /// Set once its processes have ended and its volumes are committed.
     pub end: Latch<Ending>,
     pub network: GuestNetwork,
@@ -64,15 +68,24 @@ pub(crate) struct Guest {
     pub config: Config,
     env: Variables,
     pub workdir: String,
+    pub(super) host: Arc<Host>,
     unstarted: Mutex<Option<(Pending, Option<PtyInfo>)>>,
     pub(super) stopping: CancellationToken,
     state: tokio::sync::Mutex<State>,
 }
 
 enum State {
-    Waiting { tree: Tree, mounts: Vec<Arc<Mount>>, volumes: Vec<VolumeMount> },
+    Waiting(Files),
     Running(Running),
     Ended,
+}
+
+/// What a container's file system is made of.
+struct Files {
+    tree: Tree,
+    mounts: Vec<Arc<Mount>>,
+    volumes: Vec<VolumeMount>,
+    binds: Vec<Bind>,
 }
 
 struct Running {
@@ -84,14 +97,24 @@ struct Running {
 }
 
 impl Guest {
-    pub fn new(cloud: &Cloud, spec: GuestSpec) -> Arc<Self> {
-        let GuestSpec { name, image, args, env, workdir, terminal, mounts, volumes, network } =
-            spec;
+    pub(super) fn new(host: Arc<Host>, spec: GuestSpec) -> Arc<Self> {
+        let GuestSpec {
+            name,
+            image,
+            args,
+            env,
+            workdir,
+            terminal,
+            mounts,
+            volumes,
+            binds,
+            network,
+        } = spec;
         let config = image.config.clone();
         let argv =
             [config.entrypoint.clone(), if args.is_empty() { config.cmd.clone() } else { args }]
                 .concat();
-        let main = Pending::new(cloud, argv, Limits::MAIN_PROCESS);
+        let main = Pending::new(&host, argv, Limits::MAIN_PROCESS);
         let mut all = config.variables();
         if let Some(egress) = network.egress() {
             all.extend(network::proxy_variables(egress));
@@ -100,22 +123,24 @@ impl Guest {
         Arc::new(Self {
             id: ids::new("ct"),
             name,
-            main: main.exec.clone(),
+            entrypoint: main.exec.clone(),
             end: Latch::default(),
             network,
             env: all,
             workdir: workdir.unwrap_or_else(|| config.workdir().into()),
             config,
+            host,
             unstarted: Mutex::new(Some((main, terminal))),
             stopping: CancellationToken::new(),
-            state: State::Waiting { tree: image.tree.clone(), mounts, volumes }.into(),
+            state: State::Waiting(Files { tree: image.tree.clone(), mounts, volumes, binds })
+                .into(),
         })
     }
 
     /// Starts the main process. Volumes are attached now, since they show their content as of now.
-    pub(super) async fn start(&self, cloud: &Arc<Cloud>) -> Result<(), Status> {
+    pub(super) async fn start(&self) -> Result<(), Status> {
         let Some((main, terminal)) = self.unstarted.lock().take() else { return Ok(()) };
-        let is_real = cloud.settings.commands == Commands::Real;
+        let is_real = self.host.commands == Commands::Real;
         let launch = Launch {
             terminal,
             stdout: Output::Stdout,
@@ -125,61 +150,57 @@ impl Guest {
         let argv = &main.exec.argv;
         let is_idle = argv.is_empty()
             || *argv == STOCK_COMMAND
-            || !(is_real || cloud.scripts.find(argv).is_some());
+            || !(is_real || self.host.scripts.find(argv).is_some());
         if is_idle {
-            let (stage, life) = main.stage(cloud, &launch, self.stopping.clone());
-            playback::start(stage, life, Script::idle());
+            let (outputs, controls) = main.split(&self.host, &launch, self.stopping.clone());
+            playback::start(outputs, controls, Script::idle());
         } else {
-            self.run(cloud, main, launch).await?;
+            self.run(main, launch).await?;
         }
-        let has_volumes = matches!(&*self.state.lock().await, State::Waiting { volumes, .. } if !volumes.is_empty());
+        let has_volumes =
+            matches!(&*self.state.lock().await, State::Waiting(files) if !files.volumes.is_empty());
         if is_real && has_volumes {
-            self.container(cloud).await?;
+            self.container().await?;
         }
         Ok(())
     }
 
-    pub(super) async fn run(
-        &self,
-        cloud: &Arc<Cloud>,
-        command: Pending,
-        launch: Launch,
-    ) -> Result<(), Status> {
-        let (stage, life) = command.stage(cloud, &launch, self.stopping.clone());
-        let argv = stage.exec.argv.clone();
-        if let Some(script) = cloud.scripts.find(&argv) {
-            playback::start(stage, life, script);
+    pub(super) async fn run(&self, command: Pending, launch: Launch) -> Result<(), Status> {
+        let (outputs, controls) = command.split(&self.host, &launch, self.stopping.clone());
+        let argv = outputs.exec.argv.clone();
+        if let Some(script) = self.host.scripts.find(&argv) {
+            playback::start(outputs, controls, script);
             return Ok(());
         }
-        if cloud.settings.commands == Commands::ScriptedOnly {
+        if self.host.commands == Commands::ScriptedOnly {
             let remedy = "add a script whose pattern matches these words, joined by spaces";
             return Err(Status::invalid_argument(format!("No script matches {argv:?}; {remedy}")));
         }
         let is_terminal = launch.terminal.is_some();
-        let spawned = self.container(cloud).await?.spawn(self.spawn(argv, launch), None).await;
+        let spawned = self.container().await?.spawn(self.spawn(argv, launch), None).await;
         let process = spawned.map_err(|error| self.explain(error))?;
-        tokio::spawn(process::attend(stage, life, process, is_terminal));
+        tokio::spawn(process::attend(outputs, controls, process, is_terminal));
         Ok(())
     }
 
-    pub async fn connect(&self, cloud: &Arc<Cloud>, port: u16) -> io::Result<TcpStream> {
-        self.container(cloud).await.map_err(io::Error::other)?.connect(port).await
+    pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
+        self.container().await.map_err(io::Error::other)?.connect(port).await
     }
 
-    pub async fn container(&self, cloud: &Arc<Cloud>) -> Result<Container, Status> {
-        Ok(self.running(cloud, &mut *self.state.lock().await).await?.container.clone())
+    pub async fn container(&self) -> Result<Container, Status> {
+        Ok(self.running(&mut *self.state.lock().await).await?.container.clone())
     }
 
     /// Returns its files as they were left, to the first caller.
-    pub async fn stop(&self, cloud: &Cloud, ending: Ending) -> Option<Tree> {
+    pub async fn stop(&self, ending: Ending) -> Option<Tree> {
         self.stopping.cancel();
         let mut state = self.state.lock().await;
         let files = match std::mem::replace(&mut *state, State::Ended) {
-            State::Waiting { tree, .. } => Some(tree),
+            State::Waiting(files) => Some(files.tree),
             State::Running(Running { container, volumes, .. }) => {
                 container.stop().await;
                 for volume in volumes {
-                    if let Err(error) = volume.commit(&cloud.executor).await {
+                    if let Err(error) = volume.commit(&self.host.executor).await {
                         tracing::warn!("a volume could not be committed: {error}");
                     }
                 }
@@ -188,26 +209,21 @@ impl Guest {
             State::Ended => None,
         };
         if let Some((main, _)) = self.unstarted.lock().take() {
-            main.abandon(cloud.clock.now());
+            main.abandon(self.host.clock.now());
         }
         self.end.set(ending);
         files
     }
 
-    async fn running<'a>(
-        &self,
-        cloud: &Arc<Cloud>,
-        state: &'a mut State,
-    ) -> Result<&'a mut Running, Status> {
-        if cloud.settings.commands == Commands::ScriptedOnly {
+    async fn running<'a>(&self, state: &'a mut State) -> Result<&'a mut Running, Status> {
+        if self.host.commands == Commands::ScriptedOnly {
             return Err(Status::unimplemented(
                 "With scripted commands alone, a sandbox has no files or ports",
             ));
         }
-        if let State::Waiting { tree, mounts, volumes } = state {
-            let container = self.isolate(cloud, tree).await?;
-            let furnished = files::furnish(cloud, container, &self.workdir, mounts, volumes).await;
-            *state = State::Running(furnished.map_err(failed)?);
+        if let State::Waiting(files) = state {
+            let container = self.isolate(&files.tree).await?;
+            *state = State::Running(self.prepare(container, files).await.map_err(failed)?);
         }
         match state {
             State::Running(running) => Ok(running),
@@ -215,20 +231,25 @@ impl Guest {
         }
     }
 
-    async fn isolate(&self, cloud: &Arc<Cloud>, tree: &Tree) -> Result<Container, Status> {
+    async fn isolate(&self, tree: &Tree) -> Result<Container, Status> {
         let container = match &self.network {
-            GuestNetwork::Host => cloud.executor.start(tree, Network::Host).await,
-            GuestNetwork::Own(_) => cloud.executor.start(tree, Network::Own).await,
+            GuestNetwork::Host => self.host.executor.start(tree, Network::Host).await,
+            GuestNetwork::Own(_) => self.host.executor.start(tree, Network::Own).await,
             GuestNetwork::Of(other) => {
-                let other = Box::pin(other.container(cloud)).await?;
-                cloud.executor.start(tree, Network::Of(&other)).await
+                let other = Box::pin(other.container()).await?;
+                self.host.executor.start(tree, Network::Of(&other)).await
             }
         };
         let container = container.map_err(failed)?;
         if let GuestNetwork::Own(Some(egress)) = &self.network {
-            network::start_proxy(cloud.clone(), &container, egress.clone(), self.stopping.clone())
-                .await
-                .map_err(failed)?;
+            network::start_proxy(
+                self.host.gateway.clone(),
+                &container,
+                egress.clone(),
+                self.stopping.clone(),
+            )
+            .await
+            .map_err(failed)?;
         }
         if let Some(egress) = self.network.egress() {
             network::install_trust(&container, egress).await.map_err(failed)?;

@@ -4,7 +4,6 @@ use modal_proto::api::{self, AppState, app_list_response::AppListItem};
 
 use super::WORKSPACE;
 use crate::{
-    cloud::stop_all,
     grpc::{Call, Method},
     model::{App, Ending, Record},
     services::Reply,
@@ -85,15 +84,8 @@ async fn disconnect(call: Call, request: api::AppClientDisconnectRequest) -> Rep
 }
 
 async fn stop(call: Call, request: api::AppStopRequest) -> Reply<()> {
-    let now = call.cloud.clock.now();
-    let tasks = call
-        .cloud
-        .model()
-        .stop_app(&request.app_id, now)?
-        .iter()
-        .map(|it| it.task.clone())
-        .collect();
-    stop_all(tasks, Ending::AppStopped).await;
+    call.cloud.model().stop_app(&request.app_id, call.cloud.clock.now())?;
+    call.cloud.runner.stop_where(|task| task.app_id == request.app_id, Ending::AppStopped).await;
     Ok(())
 }
 
@@ -127,13 +119,14 @@ async fn get_lifecycle(
 
 async fn list(call: Call, request: api::AppListRequest) -> Reply<api::AppListResponse> {
     let model = call.cloud.model();
+    let running = call.cloud.runner.running();
     let item = |app: &Record<App>| AppListItem {
         app_id: app.id.clone(),
         description: app.value.description.clone(),
         state: app.value.state.into(),
         created_at: app.created_at.as_secs_f64(),
         stopped_at: app.value.stopped_at.unwrap_or_default().as_secs_f64(),
-        n_running_tasks: model.sandboxes.running().filter(|it| it.app_id == app.id).count() as i32,
+        n_running_tasks: running.iter().filter(|it| it.app_id == app.id).count() as i32,
         name: app.name.clone(),
         metadata: metadata(app),
     };

@@ -19,7 +19,6 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tonic::Status;
 
 use crate::{
-    cloud::Cloud,
     executor::{OpenMode, Process},
     grpc::{Call, Method, Payload, Replies},
     ids,
@@ -64,8 +63,8 @@ async fn start(
     let is_open = matches!(operation, Operation::FileOpenRequest(_));
     // The id names the task, since the call that fetches the outcome does not.
     let exec_id = format!("{}/{}", task.id, ids::new("fe"));
-    let handles = task.main.handles(&call.cloud).await?;
-    let files = Files { cloud: &call.cloud, guest: &task.main, handles: &handles };
+    let handles = task.main.handles().await?;
+    let files = Files { guest: &task.main, handles: &handles };
     let outcome = files.perform(operation, &exec_id).await;
     let outcome = outcome.unwrap_or_else(|error| stream::iter([Err(error)]).boxed());
     handles.outcomes.lock().insert(exec_id.clone(), outcome);
@@ -80,7 +79,7 @@ async fn fetch(
 ) -> Reply<Replies<api::FilesystemRuntimeOutputBatch>> {
     let id = request.exec_id;
     let task = running_task(&call, id.split('/').next().unwrap_or_default())?;
-    let outcome = task.main.handles(&call.cloud).await?.outcomes.lock().remove(&id);
+    let outcome = task.main.handles().await?.outcomes.lock().remove(&id);
     let outcome = outcome.ok_or_else(|| Status::not_found(format!("Exec {id} not found")))?;
     let batches = outcome.map(|piece| match piece {
         Ok(bytes) => {
@@ -100,12 +99,11 @@ async fn fetch(
 }
 
 fn running_task(call: &Call, id: &str) -> Reply<Arc<Task>> {
-    let task = call.cloud.model().sandboxes.of_task(id)?.task.clone();
+    let task = call.cloud.runner.task(id)?;
     task.check_running().map(|()| task)
 }
 
 struct Files<'a> {
-    cloud: &'a Arc<Cloud>,
     guest: &'a Guest,
     handles: &'a Handles,
 }
@@ -169,7 +167,7 @@ impl Files<'_> {
             create_new: has("x"),
         };
         let path = std::path::Path::new(&self.guest.workdir).join(path);
-        let container = self.guest.container(self.cloud).await.map_err(io::Error::other)?;
+        let container = self.guest.container().await.map_err(io::Error::other)?;
         let file = container.open(&path.to_string_lossy(), mode).await?;
         if file.metadata()?.is_dir() {
             return Err(ErrorKind::IsADirectory.into());
@@ -197,7 +195,7 @@ impl Files<'_> {
     }
 
     async fn tool(&self, request: Value) -> io::Result<Vec<u8>> {
-        let mut process = self.guest.start_file_tool(self.cloud, request.to_string()).await?;
+        let mut process = self.guest.start_file_tool(request.to_string()).await?;
         let mut output = Vec::new();
         process.stdout.read_to_end(&mut output).await?;
         complaint(process.stderr).await.map(|()| output)
@@ -209,7 +207,7 @@ impl Files<'_> {
         let request =
             json!({"Watch": {"path": path, "recursive": recursive, "timeout_secs": timeout_secs}});
         let Process { stdin, stdout, stderr, .. } =
-            self.guest.start_file_tool(self.cloud, request.to_string()).await?;
+            self.guest.start_file_tool(request.to_string()).await?;
         let start = (BufReader::new(stdout).lines(), stdin, stderr);
         let events = stream::try_unfold(start, async |(mut lines, stdin, stderr)| {
             let Some(line) = lines.next_line().await? else {

@@ -6,7 +6,7 @@ use tonic::Status;
 
 use super::workspace::BUILDER_VERSION;
 use crate::{
-    build::{Build, Outcome, Recipe},
+    build::{Build, Outcome},
     grpc::{Call, Method, Payload, Replies},
     ids,
     model::{Model, check},
@@ -31,23 +31,17 @@ async fn get_or_create(
     request: api::ImageGetOrCreateRequest,
 ) -> Reply<api::ImageGetOrCreateResponse> {
     let (known, (image_id, build)) = {
-        let mut model = call.cloud.model();
+        let (mut workspace, now) = (call.cloud.workspace(), call.cloud.clock.now());
         let is_stock = request.namespace() == DeploymentNamespace::Global;
-        let recipe = Recipe::new(
-            &model,
-            request.image.unwrap_or_default(),
-            is_stock,
-            call.cloud.clock.now(),
-        )?;
-        let digest = recipe.digest(&model.live_app(&request.app_id)?.environment);
-        let cached = model
-            .images
-            .for_recipe(&digest)
+        let recipe = workspace.recipe(request.image.unwrap_or_default(), is_stock, now)?;
+        let digest = recipe.digest(&workspace.model.live_app(&request.app_id)?.environment);
+        let cached = workspace
+            .cached_build(&digest)
             .filter(|_| !request.force_build && !request.ignore_cache);
         let known = cached.as_ref().and_then(|(_, build)| build.outcome());
         let start = || {
-            let build = Build::start(call.cloud.clone(), recipe);
-            (model.images.insert_for_recipe(digest, build.clone()), build)
+            let build = Build::start(call.cloud.engine.clone(), recipe);
+            (workspace.add_build(digest, build.clone()), build)
         };
         (known, cached.unwrap_or_else(start))
     };
@@ -63,7 +57,7 @@ async fn join(
     call: Call,
     request: api::ImageJoinStreamingRequest,
 ) -> Reply<Replies<api::ImageJoinStreamingResponse>> {
-    let build = call.cloud.model().images.build(&request.image_id, call.cloud.clock.now())?;
+    let build = call.cloud.workspace().build(&request.image_id, call.cloud.clock.now())?;
     let seen = Some(request.last_entry_id.parse().unwrap_or(0));
     let batches = stream::unfold((build, seen), async |(build, seen)| {
         let (lines, seen, outcome) = build.news(seen?).await;
@@ -94,20 +88,20 @@ async fn join(
 
 async fn from_id(call: Call, request: api::ImageFromIdRequest) -> Reply<api::ImageFromIdResponse> {
     let outcome =
-        call.cloud.model().images.build(&request.image_id, call.cloud.clock.now())?.outcome();
+        call.cloud.workspace().build(&request.image_id, call.cloud.clock.now())?.outcome();
     Ok(api::ImageFromIdResponse { image_id: request.image_id, metadata: metadata(&outcome) })
 }
 
 async fn delete(call: Call, request: api::ImageDeleteRequest) -> Reply<()> {
-    call.cloud.model().images.remove(&request.image_id)
+    call.cloud.workspace().delete_image(&request.image_id)
 }
 
 async fn publish(
     call: Call,
     request: api::ImagePublishRequest,
 ) -> Reply<api::ImagePublishResponse> {
+    call.cloud.workspace().image(&request.image_id, call.cloud.clock.now())?;
     let mut model = call.cloud.model();
-    model.images.built(&request.image_id, call.cloud.clock.now())?;
     let key = published_name(&model, &request.environment_name, &request.tag)?;
     model.images.published.insert(key, request.image_id.clone());
     Ok(api::ImagePublishResponse { image_id: request.image_id, revision_id: ids::new("ir") })
@@ -123,7 +117,7 @@ async fn by_tag(
         &request.environment_name,
         &request.tag,
     )?);
-    let found = found.filter(|id| model.images.build(id, call.cloud.clock.now()).is_ok());
+    let found = found.filter(|id| model.images.exists(id, call.cloud.clock.now()));
     let image_id =
         found.ok_or_else(|| Status::not_found(format!("Image '{}' not found", request.tag)))?;
     Ok(api::ImageGetByTagResponse { image_id: image_id.clone() })

@@ -43,7 +43,7 @@ async fn by_name(
         app_name,
         include_terminated,
     };
-    let info = row(named(&call.cloud.model(), &request, None)?);
+    let info = row(&call.cloud, named(&call.cloud.model(), &request, None)?)?;
     Ok(api::SandboxGetByNameResponse { sandbox: Some(entry(info)) })
 }
 
@@ -51,9 +51,8 @@ async fn from_name(
     call: Call,
     request: api::SandboxGetFromNameRequest,
 ) -> Reply<api::SandboxGetFromNameResponse> {
-    let (model, backend) =
-        (call.cloud.model(), if call.method.ends_with("V2") { Backend::V2 } else { Backend::V1 });
-    let sandbox = named(&model, &request, Some(backend))?;
+    let model = call.cloud.model();
+    let sandbox = named(&model, &request, call.backend)?;
     Ok(api::SandboxGetFromNameResponse {
         sandbox_id: sandbox.id.clone(),
         metadata: metadata(sandbox),
@@ -83,7 +82,8 @@ async fn by_time(call: Call, request: api::SandboxListRequest) -> Reply<api::San
         0.0 => usize::MAX,
         timestamp => model.sandboxes.position_of_time(timestamp),
     };
-    let only = (call.method == "SandboxList").then_some(Backend::V1);
+    // The V2 method lists the sandboxes of both backends.
+    let only = call.backend.filter(|&backend| backend == Backend::V1);
     Ok(api::SandboxListResponse { sandboxes: page(&call.cloud, &model, request, before, only)?.0 })
 }
 
@@ -138,11 +138,14 @@ fn page(
         it.environment == environment
             && (request.app_id.is_empty() || it.app_id == request.app_id)
             && only.is_none_or(|backend| it.backend == backend)
-            && listed_until.is_none_or(|time| it.task.main.main.started_at <= time)
+            && listed_until.is_none_or(|time| {
+                cloud.runner.task(&it.task_id).is_ok_and(|task| task.started_at() <= time)
+            })
             && tags.iter().filter(|(name, value)| it.tags.get(*name) == Some(value)).count()
                 >= needed
     });
-    let mut rows: Vec<_> = found.by_ref().take(page_size(cloud)).map(|(_, it)| row(it)).collect();
+    let rows = found.by_ref().take(page_size(cloud)).map(|(_, it)| row(cloud, it));
+    let mut rows = rows.collect::<Reply<Vec<_>>>()?;
     if !rows.is_empty() && faults.fires(FaultKind::RowsWithoutTags {}) {
         rows.iter_mut().for_each(|row| (row.tags, row.status) = (Vec::new(), None));
     }
@@ -161,23 +164,35 @@ pub(super) fn page_size(cloud: &Cloud) -> usize {
 }
 
 async fn task(call: Call, request: api::TaskGetInfoRequest) -> Reply<api::TaskGetInfoResponse> {
-    let model = call.cloud.model();
-    let sandbox = model.sandboxes.of_task(&request.task_id)?;
-    Ok(api::TaskGetInfoResponse { app_id: sandbox.app_id.clone(), info: Some(task_info(sandbox)) })
+    let task = call.cloud.runner.task(&request.task_id)?;
+    let info = match task.owner.sandbox_id() {
+        Some(id) => task_info(call.cloud.model().sandboxes.get(id)?),
+        None => api::TaskInfo {
+            id: task.id.clone(),
+            started_at: task.started_at().as_secs_f64(),
+            enqueued_at: task.started_at().as_secs_f64(),
+            result: task.end.get().map(|ending| ending.result()),
+            ..Default::default()
+        },
+    };
+    Ok(api::TaskGetInfoResponse { app_id: task.app_id.clone(), info: Some(info) })
 }
 
 async fn tasks(call: Call, request: api::TaskListRequest) -> Reply<api::TaskListResponse> {
     let model = call.cloud.model();
     let environment = model.environment(&request.environment_name)?;
-    let is_wanted = |it: &&Sandbox| {
+    let mut tasks = call.cloud.runner.running();
+    tasks.retain(|it| {
         it.environment == environment && (request.app_id.is_empty() || it.app_id == request.app_id)
-    };
-    let tasks = model.sandboxes.running().filter(is_wanted).map(|sandbox| api::TaskStats {
-        task_id: sandbox.task.id.clone(),
-        app_id: sandbox.app_id.clone(),
-        app_description: sandbox.app_name.clone(),
-        started_at: sandbox.created_at.as_secs_f64(),
-        enqueued_at: sandbox.created_at.as_secs_f64(),
+    });
+    let tasks = tasks.iter().map(|task| api::TaskStats {
+        task_id: task.id.clone(),
+        app_id: task.app_id.clone(),
+        app_description: (model.apps.get(&task.app_id))
+            .map(|app| app.value.description.clone())
+            .unwrap_or_default(),
+        started_at: task.started_at().as_secs_f64(),
+        enqueued_at: task.started_at().as_secs_f64(),
     });
     Ok(api::TaskListResponse { tasks: tasks.collect() })
 }
@@ -186,9 +201,9 @@ fn entry(row: api::SandboxInfo) -> api::SandboxEntry {
     api::SandboxEntry { kind: Some(Kind::Sandbox(row)) }
 }
 
-fn row(sandbox: &Sandbox) -> api::SandboxInfo {
-    let definition = &sandbox.definition;
-    api::SandboxInfo {
+fn row(cloud: &Cloud, sandbox: &Sandbox) -> Reply<api::SandboxInfo> {
+    let (definition, task) = (&sandbox.definition, cloud.runner.task(&sandbox.task_id)?);
+    Ok(api::SandboxInfo {
         id: sandbox.id.clone(),
         created_at: sandbox.created_at.as_secs_f64(),
         task_info: Some(task_info(sandbox)),
@@ -199,17 +214,17 @@ fn row(sandbox: &Sandbox) -> api::SandboxInfo {
         regions: definition.scheduler_placement.clone().unwrap_or_default().regions,
         timeout_secs: definition.timeout_secs,
         idle_timeout_secs: definition.idle_timeout_secs,
-        ready_at: sandbox.task.ready_at.get().map(|time| time.as_secs_f64()),
+        ready_at: task.ready_at.get().map(|time| time.as_secs_f64()),
         readiness_probe: definition.readiness_probe.clone(),
-        tunnels: sandbox.task.tunnels.get().unwrap_or_default(),
+        tunnels: task.tunnels.get().unwrap_or_default(),
         metadata: metadata(sandbox),
-        status: Some(status(sandbox)),
-    }
+        status: Some(status(sandbox, &task)),
+    })
 }
 
 fn task_info(sandbox: &Sandbox) -> api::TaskInfo {
     api::TaskInfo {
-        id: sandbox.task.id.clone(),
+        id: sandbox.task_id.clone(),
         started_at: sandbox.created_at.as_secs_f64(),
         finished_at: sandbox.end.as_ref().map_or(0.0, |(_, time)| time.as_secs_f64()),
         result: sandbox.result(),

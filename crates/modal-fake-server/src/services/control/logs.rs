@@ -9,8 +9,11 @@ use prost_types::Timestamp;
 use super::sandboxes;
 use crate::{
     clock::{Time, timestamp},
+    error::failed,
     grpc::{Call, Method, Payload, Replies},
-    runner::{Guest, Spool, Task, failed},
+    ids::Backend,
+    output::Spool,
+    runner::{Guest, Task},
     services::{Reply, hold_time},
 };
 
@@ -24,7 +27,7 @@ pub(super) fn methods() -> Vec<Method> {
         Method::reads("AppCountLogs", count),
         Method::reads("AppFetchLogs", fetch),
         Method::streams("AppGetLogs", follow_app),
-        Method::streams("SandboxGetLogs", follow_sandbox),
+        Method::streams("SandboxGetLogs", follow_sandbox).on(Backend::V1),
     ]
 }
 
@@ -153,9 +156,9 @@ fn tasks(call: &Call, query: &api::AppFetchLogsRequest) -> Vec<Arc<Task>> {
     let sandboxes = model.sandboxes.all().iter().filter(|it| {
         agrees(&query.app_id, &it.app_id)
             && agrees(&query.sandbox_id, &it.id)
-            && agrees(&query.task_id, &it.task.id)
+            && agrees(&query.task_id, &it.task_id)
     });
-    sandboxes.map(|sandbox| sandbox.task.clone()).collect()
+    sandboxes.filter_map(|sandbox| call.cloud.runner.task(&sandbox.task_id).ok()).collect()
 }
 
 /// Each with its task's id, oldest first.
@@ -188,7 +191,11 @@ fn lines(call: &Call, query: &api::AppFetchLogsRequest) -> Reply<Vec<(String, ap
 }
 
 fn spool(guest: &Guest, source: FileDescriptor) -> &Arc<Spool> {
-    if source == FileDescriptor::Stderr { &guest.main.stderr } else { &guest.main.stdout }
+    if source == FileDescriptor::Stderr {
+        &guest.entrypoint.stderr
+    } else {
+        &guest.entrypoint.stdout
+    }
 }
 
 /// Entry ids look like `12-0`.

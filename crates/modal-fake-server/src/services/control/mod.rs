@@ -1,7 +1,7 @@
 //! The control plane.
 
 mod apps;
-pub(super) mod create;
+mod create;
 mod events;
 mod file_handles;
 mod images;

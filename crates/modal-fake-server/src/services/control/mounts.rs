@@ -11,10 +11,9 @@ use tonic::Status;
 use crate::{
     build::add_python,
     clock::timestamp,
+    error::failed,
     grpc::{Call, Method},
-    ids,
     model::check::require,
-    runner::failed,
     services::Reply,
     storage::Mount,
 };
@@ -52,8 +51,7 @@ async fn check_existence(
     call: Call,
     request: api::MountBatchedCheckExistenceRequest,
 ) -> Reply<api::MountBatchedCheckExistenceResponse> {
-    let (contents, mut missing) =
-        (call.cloud.contents().map_err(failed)?, request.sha256_hex_hashes);
+    let (contents, mut missing) = (&call.cloud.contents, request.sha256_hex_hashes);
     missing.retain(|hash| contents.path(hash).is_none());
     let checked_at = Some(timestamp(call.cloud.clock.now()));
     Ok(api::MountBatchedCheckExistenceResponse { missing_sha256_hex_hashes: missing, checked_at })
@@ -63,7 +61,7 @@ async fn put_file(
     call: Call,
     request: api::MountPutFileRequest,
 ) -> Reply<api::MountPutFileResponse> {
-    let contents = call.cloud.contents().map_err(failed)?;
+    let contents = &call.cloud.contents;
     let hash = match request.data_oneof {
         None => request.sha256_hex.clone(),
         Some(DataOneof::Data(data)) => contents.put(&data).map_err(failed)?,
@@ -83,19 +81,19 @@ async fn get_or_create(
     let name = &request.deployment_name;
     let mount = match request.object_creation_type() {
         Creation::Unspecified if name.starts_with(add_python::MOUNT_PREFIX) => {
-            add_python::mount(&call.cloud)
+            add_python::mount(&call.cloud.engine)
         }
         Creation::Unspecified => {
             return Err(Status::not_found(format!("Mount '{name}' not found")));
         }
         _ => {
             call.cloud.model().home(&request.app_id, &request.environment_name)?;
-            call.cloud.contents().and_then(|it| Mount::new(&it, &request.files, None))
+            Mount::new(&call.cloud.contents, &request.files, None)
         }
     };
     let mount = mount.map_err(failed)?;
-    let (mount_id, content_checksum_sha256_hex) = (ids::new("mo"), mount.checksum.clone());
-    call.cloud.model().mounts.insert(mount_id.clone(), mount.into());
+    let content_checksum_sha256_hex = mount.checksum.clone();
+    let mount_id = call.cloud.workspace().add_mount(mount);
     let handle_metadata = Some(api::MountHandleMetadata { content_checksum_sha256_hex });
     Ok(api::MountGetOrCreateResponse { mount_id, handle_metadata })
 }

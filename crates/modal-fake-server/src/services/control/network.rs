@@ -5,12 +5,14 @@ use tonic::Status;
 
 use super::sandboxes::{on_both_backends, running_task};
 use crate::{
+    error::failed,
     grpc::{Call, Method},
     ids,
     model::check,
-    network::{Egress, Policy, Secrets, open_gate},
-    runner::{GuestNetwork, Task, failed},
+    network::{Egress, Policy, Secrets},
+    runner::{GuestNetwork, Task},
     services::{Reply, hold},
+    tunnels::open_gate,
 };
 
 const DEFAULT_CONNECT_PORT: u32 = 8080;
@@ -100,6 +102,6 @@ async fn connect_token(
         format!("User metadata must not exceed {MAX_USER_METADATA_CHARS} characters")
     })?;
     let (url, token) =
-        open_gate(call.cloud, task, port, &request.user_metadata).await.map_err(failed)?;
+        open_gate(&call.cloud.gateway, task, port, &request.user_metadata).await.map_err(failed)?;
     Ok(api::SandboxCreateConnectTokenResponse { url, token })
 }

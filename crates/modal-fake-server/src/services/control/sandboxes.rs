@@ -15,22 +15,22 @@ use crate::{
     clock::timestamp,
     grpc::{Access, Call, Method},
     ids::Backend,
-    model::{Ending, Sandbox, tags_from, tags_to},
+    model::{Ending, Sandbox, check::require, tags_from, tags_to},
     runner::Task,
     services::{Reply, hold},
 };
 
 /// The values of `x-modal-client-type` for Modal's JS and Go SDKs.
 const HTTPS_ONLY_CLIENTS: [&str; 2] = ["8", "9"];
-/// Methods that take a sandbox of either backend.
-const BACKEND_NEUTRAL: [&str; 3] = ["SandboxGetEvents", "SandboxGetStatus", "SandboxSetName"];
 
 /// A method, and its twin for V2.
 macro_rules! on_both_backends {
     ($nature:ident, $name:literal, $handler:ident) => {
         [
-            Method::$nature($name, $handler),
-            Method::$nature(concat!($name, "V2"), $handler).needs($crate::grpc::Access::AuthToken),
+            Method::$nature($name, $handler).on($crate::ids::Backend::V1),
+            Method::$nature(concat!($name, "V2"), $handler)
+                .on($crate::ids::Backend::V2)
+                .needs($crate::grpc::Access::AuthToken),
         ]
     };
 }
@@ -47,16 +47,18 @@ pub(super) fn methods() -> Vec<Method> {
     ];
     let others = [
         Method::writes("ContainerStop", stop_container),
-        Method::reads("SandboxGetCommandRouterAccess", access_v2).needs(Access::AuthToken),
+        Method::reads("SandboxGetCommandRouterAccess", access_v2)
+            .on(Backend::V2)
+            .needs(Access::AuthToken),
         Method::reads("SandboxGetStatus", get_status).needs(Access::AuthToken),
         Method::writes("SandboxSetName", set_name),
-        Method::writes("SandboxStdinWrite", write_stdin),
-        Method::reads("TaskGetCommandRouterAccess", access_v1),
+        Method::writes("SandboxStdinWrite", write_stdin).on(Backend::V1),
+        Method::reads("TaskGetCommandRouterAccess", access_v1).on(Backend::V1),
     ];
     twins.into_iter().flatten().chain(others).collect()
 }
 
-/// Each backend knows only its own sandboxes.
+/// Reads a sandbox, if it is on the method's backend.
 pub(super) fn with_sandbox<T>(
     call: &Call,
     id: &str,
@@ -64,9 +66,7 @@ pub(super) fn with_sandbox<T>(
 ) -> Reply<T> {
     let model = call.cloud.model();
     let sandbox = model.sandboxes.get(id)?;
-    let is_for_v2 = call.method.ends_with("V2") || call.method == "SandboxGetCommandRouterAccess";
-    let is_known =
-        is_for_v2 == (sandbox.backend == Backend::V2) || BACKEND_NEUTRAL.contains(&call.method);
+    let is_known = call.backend.is_none_or(|backend| backend == sandbox.backend);
     if !is_known || (sandbox.end.is_some() && call.cloud.faults.fires(FaultKind::ForgetEnded {})) {
         return Err(Status::not_found(format!("Sandbox {id} not found")));
     }
@@ -74,11 +74,14 @@ pub(super) fn with_sandbox<T>(
 }
 
 pub(super) fn task(call: &Call, id: &str) -> Reply<Arc<Task>> {
-    with_sandbox(call, id, |sandbox| Ok(sandbox.task.clone()))
+    with_sandbox(call, id, |sandbox| call.cloud.runner.task(&sandbox.task_id))
 }
 
 pub(super) fn running_task(call: &Call, id: &str) -> Reply<Arc<Task>> {
-    with_sandbox(call, id, |sandbox| sandbox.check_running().map(|()| sandbox.task.clone()))
+    with_sandbox(call, id, |sandbox| {
+        sandbox.check_running()?;
+        call.cloud.runner.task(&sandbox.task_id)
+    })
 }
 
 pub(super) fn metadata(sandbox: &Sandbox) -> Option<api::SandboxHandleMetadata> {
@@ -94,10 +97,10 @@ pub(super) fn router_access(call: &Call, task: &Task) -> api::CommandRouterAcces
     api::CommandRouterAccess { jwt: call.cloud.auth.router_token(&task.id), url }
 }
 
-pub(super) fn status(sandbox: &Sandbox) -> api::SandboxStatus {
-    let (state, since) = match (&sandbox.end, sandbox.task.ready_at.get()) {
+pub(super) fn status(sandbox: &Sandbox, task: &Task) -> api::SandboxStatus {
+    let (state, since) = match (&sandbox.end, task.ready_at.get()) {
         (Some((_, ended_at)), _) => (State::Terminated, *ended_at),
-        _ if sandbox.task.is_stopping() => (State::Terminating, sandbox.created_at),
+        _ if task.is_stopping() => (State::Terminating, sandbox.created_at),
         (None, Some(ready_at)) => (State::Ready, ready_at),
         (None, None) => (State::Starting, sandbox.created_at),
     };
@@ -130,7 +133,7 @@ async fn task_id(
     request: api::SandboxGetTaskIdRequest,
 ) -> Reply<api::SandboxGetTaskIdResponse> {
     with_sandbox(&call, &request.sandbox_id, |sandbox| {
-        let task_id = sandbox.has_started().then(|| sandbox.task.id.clone());
+        let task_id = sandbox.has_started().then(|| sandbox.task_id.clone());
         Ok(api::SandboxGetTaskIdResponse { task_id, task_result: sandbox.result() })
     })
 }
@@ -139,12 +142,12 @@ async fn access_v2(
     call: Call,
     request: api::SandboxGetCommandRouterAccessRequest,
 ) -> Reply<api::SandboxGetCommandRouterAccessResponse> {
-    let id = match request.target {
-        Some(Target::SandboxId(id)) => id,
-        Some(Target::TaskId(id)) => id_of_task(&call, &id)?,
+    let task = match request.target {
+        Some(Target::SandboxId(id)) => running_task(&call, &id)?,
+        Some(Target::TaskId(id)) => running_task_by_id(&call, &id)?,
         None => return Err(Status::invalid_argument("Name a sandbox or a task")),
     };
-    let api::CommandRouterAccess { jwt, url } = router_access(&call, &*running_task(&call, &id)?);
+    let api::CommandRouterAccess { jwt, url } = router_access(&call, &task);
     Ok(api::SandboxGetCommandRouterAccessResponse { jwt, url })
 }
 
@@ -152,7 +155,7 @@ async fn access_v1(
     call: Call,
     request: api::TaskGetCommandRouterAccessRequest,
 ) -> Reply<api::TaskGetCommandRouterAccessResponse> {
-    let task = running_task(&call, &id_of_task(&call, &request.task_id)?)?;
+    let task = running_task_by_id(&call, &request.task_id)?;
     let api::CommandRouterAccess { jwt, url } = router_access(&call, &task);
     Ok(api::TaskGetCommandRouterAccessResponse { jwt, url })
 }
@@ -181,8 +184,9 @@ async fn set_name(
 }
 
 async fn wait(call: Call, request: api::SandboxWaitRequest) -> Reply<api::SandboxWaitResponse> {
-    let (task, mut metadata) =
-        with_sandbox(&call, &request.sandbox_id, |it| Ok((it.task.clone(), metadata(it))))?;
+    let (task, mut metadata) = with_sandbox(&call, &request.sandbox_id, |it| {
+        Ok((call.cloud.runner.task(&it.task_id)?, metadata(it)))
+    })?;
     let held = hold(request.timeout, task.end.wait()).await.map(|ending| ending.result());
     let result = held.or_else(|| metadata.as_ref()?.result.clone());
     metadata.iter_mut().for_each(|metadata| metadata.result = result.clone());
@@ -194,14 +198,15 @@ async fn terminate(
     call: Call,
     request: api::SandboxTerminateRequest,
 ) -> Reply<api::SandboxTerminateResponse> {
-    let (task, existing_result) =
-        with_sandbox(&call, &request.sandbox_id, |it| Ok((it.task.clone(), it.result())))?;
+    let (task, existing_result) = with_sandbox(&call, &request.sandbox_id, |it| {
+        Ok((call.cloud.runner.task(&it.task_id)?, it.result()))
+    })?;
     if existing_result.is_none() && !call.cloud.faults.fires(FaultKind::IgnoreTerminate {}) {
         match call.cloud.faults.fire(|kind| match kind {
             FaultKind::SlowTerminate { ms } => Some(Duration::from_millis(*ms)),
             _ => None,
         }) {
-            Some(delay) => task.stop_later(&call.cloud, delay, Ending::Terminated),
+            Some(delay) => task.stop_later(delay, Ending::Terminated),
             None => task.stop(Ending::Terminated).await,
         }
     }
@@ -212,7 +217,7 @@ async fn stop_container(
     call: Call,
     request: api::ContainerStopRequest,
 ) -> Reply<api::ContainerStopResponse> {
-    let task = call.cloud.model().sandboxes.of_task(&request.task_id)?.task.clone();
+    let task = call.cloud.runner.task(&request.task_id)?;
     task.stop(Ending::Terminated).await;
     Ok(api::ContainerStopResponse {})
 }
@@ -222,7 +227,8 @@ async fn get_status(
     request: api::SandboxGetStatusRequest,
 ) -> Reply<api::SandboxGetStatusResponse> {
     with_sandbox(&call, &request.sandbox_id, |it| {
-        Ok(api::SandboxGetStatusResponse { status: Some(status(it)) })
+        let task = call.cloud.runner.task(&it.task_id)?;
+        Ok(api::SandboxGetStatusResponse { status: Some(status(it, &task)) })
     })
 }
 
@@ -231,7 +237,7 @@ async fn write_stdin(
     request: api::SandboxStdinWriteRequest,
 ) -> Reply<api::SandboxStdinWriteResponse> {
     let task = running_task(&call, &request.sandbox_id)?;
-    let (stdin, _busy) = (&task.main.main.stdin, task.activity.begin());
+    let (stdin, _busy) = (&task.main.entrypoint.stdin, task.activity.begin());
     if let Some(offset) = stdin.offset_of_write(request.index) {
         stdin.write(offset, request.input, request.eof).await?;
     }
@@ -242,19 +248,22 @@ async fn get_exit_snapshot(
     call: Call,
     request: api::SandboxGetExitSnapshotRequest,
 ) -> Reply<api::SandboxGetExitSnapshotResponse> {
-    let task = task(&call, &request.sandbox_id)?;
-    let not_enabled =
-        || Status::invalid_argument("The sandbox was created without enable_exit_snapshot");
-    let outcome =
-        match hold(request.timeout, task.exit_snapshot.as_ref().ok_or_else(not_enabled)?.wait())
-            .await
-        {
-            Some(image_id) => Outcome::Success(exit_snapshot::Success { image_id }),
-            None => Outcome::Pending(exit_snapshot::Pending {}),
-        };
+    let id = &request.sandbox_id;
+    let is_enabled = with_sandbox(&call, id, |sandbox| Ok(sandbox.wants_exit_snapshot()))?;
+    require(is_enabled, || "The sandbox was created without enable_exit_snapshot".into())?;
+    hold(request.timeout, task(&call, id)?.end.wait()).await;
+    let outcome = match call.cloud.model().sandboxes.get(id)?.exit_snapshot.clone() {
+        Some(image_id) => Outcome::Success(exit_snapshot::Success { image_id }),
+        None => Outcome::Pending(exit_snapshot::Pending {}),
+    };
     Ok(api::SandboxGetExitSnapshotResponse { outcome: Some(outcome) })
 }
 
-fn id_of_task(call: &Call, task_id: &str) -> Reply<String> {
-    Ok(call.cloud.model().sandboxes.of_task(task_id)?.id.clone())
+/// A running task, whatever its owner. A sandbox's must be on the method's backend.
+fn running_task_by_id(call: &Call, task_id: &str) -> Reply<Arc<Task>> {
+    let task = call.cloud.runner.task(task_id)?;
+    match task.owner.sandbox_id() {
+        Some(id) => running_task(call, id),
+        None => task.check_running().map(|()| task),
+    }
 }

@@ -9,9 +9,9 @@ use modal_proto::api::{
 
 use super::creation_info;
 use crate::{
+    error::failed,
     grpc::{Call, Method, Payload, Replies},
     model::{Record, check::require},
-    runner::failed,
     services::Reply,
     storage::{BLOCK_BYTES, NewFile, Volume},
 };
@@ -45,13 +45,14 @@ async fn get_or_create(
     call: Call,
     request: api::VolumeGetOrCreateRequest,
 ) -> Reply<api::VolumeGetOrCreateResponse> {
-    let (mut model, wanted) = (call.cloud.model(), request.version());
-    let environment = model.home(&request.app_id, &request.environment_name)?;
+    let (mut workspace, wanted) = (call.cloud.workspace(), request.version());
+    let environment = workspace.model.home(&request.app_id, &request.environment_name)?;
     let (key, creation) =
         ((&*environment, &*request.deployment_name), request.object_creation_type());
-    let new = || Volume::new(&call.cloud.store, wanted.max(Version::V1)).map_err(failed);
-    let volume = model.volumes.get_or_create(key, creation, call.cloud.clock.now(), new)?;
-    let version = volume.value.version;
+    let (store, now) = (&call.cloud.store, call.cloud.clock.now());
+    let volume =
+        workspace.get_or_create_volume(store, key, creation, wanted.max(Version::V1), now)?;
+    let version = volume.value;
     require([Version::Unspecified, version].contains(&wanted), || {
         format!("Volume '{}' exists, and has version {}", volume.name, version as i32)
     })?;
@@ -79,7 +80,7 @@ async fn rename(call: Call, request: api::VolumeRenameRequest) -> Reply<()> {
 }
 
 async fn delete(call: Call, request: api::VolumeDeleteRequest) -> Reply<()> {
-    call.cloud.model().volumes.remove(&request.volume_id)
+    call.cloud.workspace().delete_volume(&request.volume_id)
 }
 
 async fn list(call: Call, request: api::VolumeListRequest) -> Reply<api::VolumeListResponse> {
@@ -121,8 +122,7 @@ async fn get_file(
 }
 
 async fn put_files(call: Call, request: api::VolumePutFilesRequest) -> Reply<()> {
-    let (volume, contents) =
-        (volume(&call, &request.volume_id)?, call.cloud.contents().map_err(failed)?);
+    let (volume, contents) = (volume(&call, &request.volume_id)?, &call.cloud.contents);
     let new = |file: api::MountFile| {
         let blocks = vec![contents.require(&file.sha256_hex, &file.filename).map_err(failed)?];
         Ok(NewFile { path: file.filename, mode: file.mode, blocks, size: None })
@@ -135,8 +135,7 @@ async fn put_blocks(
     call: Call,
     request: api::VolumePutFiles2Request,
 ) -> Reply<api::VolumePutFiles2Response> {
-    let (volume, contents) =
-        (volume(&call, &request.volume_id)?, call.cloud.contents().map_err(failed)?);
+    let (volume, contents) = (volume(&call, &request.volume_id)?, &call.cloud.contents);
     let (mut files, mut missing_blocks) = (Vec::new(), Vec::new());
     for (file_index, file) in (0..).zip(request.files) {
         let mut blocks = Vec::new();
@@ -169,10 +168,10 @@ async fn copy_files(call: Call, request: api::VolumeCopyFilesRequest) -> Reply<(
 }
 
 fn volume(call: &Call, id: &str) -> Reply<Arc<Volume>> {
-    Ok(call.cloud.model().volumes.get(id)?.value.clone())
+    call.cloud.workspace().volume(id)
 }
 
-fn metadata(volume: &Record<Arc<Volume>>) -> Option<api::VolumeMetadata> {
-    let (version, name) = (volume.value.version.into(), volume.name.clone());
+fn metadata(volume: &Record<Version>) -> Option<api::VolumeMetadata> {
+    let (version, name) = (volume.value.into(), volume.name.clone());
     Some(api::VolumeMetadata { version, name, creation_info: creation_info(volume) })
 }

@@ -1,11 +1,9 @@
 //! Credentials and environments.
 
 use modal_proto::api::{self, ObjectCreationType as Creation, token_info_get_response::Identity};
-use tonic::Status;
 
 use super::WORKSPACE;
 use crate::{
-    cloud::stop_all,
     grpc::{Call, Method},
     model::{DEFAULT_ENVIRONMENT, Ending},
     services::Reply,
@@ -65,25 +63,8 @@ async fn create(call: Call, request: api::EnvironmentCreateRequest) -> Reply<()>
 }
 
 async fn delete(call: Call, request: api::EnvironmentDeleteRequest) -> Reply<()> {
-    let tasks = {
-        let mut model = call.cloud.model();
-        let name = model.environment(&request.name)?;
-        if name == DEFAULT_ENVIRONMENT {
-            return Err(Status::failed_precondition("The default environment cannot be deleted"));
-        }
-        model.environments.remove(&name);
-        model.apps.remove_environment(&name);
-        model.secrets.remove_environment(&name);
-        model.volumes.remove_environment(&name);
-        model.images.published.retain(|key, _| key.0 != name);
-        model
-            .sandboxes
-            .running()
-            .filter(|it| it.environment == name)
-            .map(|it| it.task.clone())
-            .collect()
-    };
-    stop_all(tasks, Ending::AppStopped).await;
+    let name = call.cloud.workspace().delete_environment(&request.name)?;
+    call.cloud.runner.stop_where(|task| task.environment == name, Ending::AppStopped).await;
     Ok(())
 }
 

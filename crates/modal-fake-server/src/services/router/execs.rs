@@ -9,7 +9,7 @@ use modal_proto::router::{
 
 use super::{running_task, task};
 use crate::{
-    executor::Exit,
+    exit::Exit,
     grpc::{Call, Method},
     model::check,
     runner::{Exec, ExecEnd, Launch, Output},
@@ -25,7 +25,7 @@ pub(super) fn methods() -> Vec<Method> {
 }
 
 pub(super) fn exec(call: &Call, task_id: &str, exec_id: &str) -> Reply<Arc<Exec>> {
-    task(call, task_id)?.find_exec(exec_id, call.cloud.clock.now())
+    task(call, task_id)?.find_exec(exec_id)
 }
 
 async fn start(
@@ -36,7 +36,9 @@ async fn start(
     let is_complete = !request.exec_id.is_empty() && !request.command_args.is_empty();
     check::require(is_complete, || "A command needs an exec_id and a program".into())?;
     check::argv(&request.command_args)?;
-    request.workdir.iter().try_for_each(|path| check::absolute("workdir", path))?;
+    if let Some(path) = &request.workdir {
+        check::absolute("workdir", path)?;
+    }
     let launch = Launch {
         env: call.cloud.model().variables(
             &request.secret_ids,
@@ -60,7 +62,7 @@ async fn start(
         workdir: request.workdir,
     };
     let guest = task.guest(&request.container_id)?;
-    task.exec(&call.cloud, (request.exec_id, &guest), request.command_args, launch).await?;
+    task.exec((request.exec_id, &guest), request.command_args, launch).await?;
     Ok(router::TaskExecStartResponse {})
 }
 

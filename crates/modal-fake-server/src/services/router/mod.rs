@@ -25,7 +25,7 @@ fn task(call: &Call, id: &str) -> Reply<Arc<Task>> {
     if call.bearer != id {
         return Err(Status::permission_denied(format!("The token is not for task {id}")));
     }
-    Ok(call.cloud.model().sandboxes.of_task(id)?.task.clone())
+    call.cloud.runner.task(id)
 }
 
 fn running_task(call: &Call, id: &str) -> Reply<Arc<Task>> {

@@ -8,7 +8,7 @@ use crate::{
     grpc::{Call, Method},
     model::{Ending, check},
     runner::{Guest, MAIN},
-    services::{Reply, control::create::sidecar, hold},
+    services::{Reply, hold},
 };
 
 pub(super) fn methods() -> Vec<Method> {
@@ -37,7 +37,7 @@ async fn create(
         ..Default::default()
     };
     let container_id =
-        sidecar(&call.cloud, &task, &request.container_name, &definition, env).await?;
+        call.cloud.create_sidecar(&task, &request.container_name, &definition, env).await?;
     Ok(router::TaskContainerCreateResponse { container_id, container_name: request.container_name })
 }
 
@@ -77,7 +77,7 @@ async fn terminate(
 ) -> Reply<router::TaskContainerTerminateResponse> {
     let guest = task(&call, &request.task_id)?.guest(&request.container_id)?;
     check::require(guest.name != MAIN, || "The main container ends only with its sandbox".into())?;
-    guest.stop(&call.cloud, Ending::Terminated).await;
+    guest.stop(Ending::Terminated).await;
     Ok(router::TaskContainerTerminateResponse {})
 }
 

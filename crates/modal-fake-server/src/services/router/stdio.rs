@@ -12,7 +12,8 @@ use tonic::Status;
 use super::{execs::exec, running_task, task};
 use crate::{
     grpc::{Call, Method, Payload, Replies},
-    runner::{Chunk, Spool, evicted},
+    output::{Chunk, Spool},
+    runner::evicted,
     services::Reply,
 };
 
@@ -53,7 +54,7 @@ async fn read_main(
     call: Call,
     request: router::SandboxStdioReadV2Request,
 ) -> Reply<Replies<router::SandboxStdioReadV2Response>> {
-    let main = task(&call, &request.task_id)?.main.main.clone();
+    let main = task(&call, &request.task_id)?.main.entrypoint.clone();
     let spool =
         if request.file_descriptor() == MainStream::Stdout { &main.stdout } else { &main.stderr };
     let reply = |chunk: Chunk| router::SandboxStdioReadV2Response {
@@ -89,7 +90,7 @@ async fn write_main(
 ) -> Reply<router::SandboxStdinWriteV2Response> {
     let task = running_task(&call, &request.task_id)?;
     let _busy = task.activity.begin();
-    task.main.main.stdin.write(request.offset, request.data, request.eof).await?;
+    task.main.entrypoint.stdin.write(request.offset, request.data, request.eof).await?;
     Ok(router::SandboxStdinWriteV2Response {})
 }
 

@@ -8,9 +8,9 @@ use tonic::Status;
 
 use super::running_task;
 use crate::{
-    build::{Build, Image},
     executor::Tree,
     grpc::{Call, Method},
+    image::Image,
     model::check,
     network::{Policy, Secrets},
     services::{Reply, control::network::egress, hold},
@@ -52,9 +52,7 @@ async fn snapshot_filesystem(
     request: router::TaskSnapshotFilesystemRequest,
 ) -> Reply<router::TaskSnapshotFilesystemResponse> {
     let guest = running_task(&call, &request.task_id)?.guest(&request.container_id)?;
-    let take = async {
-        Ok(Image { tree: guest.snapshot(&call.cloud).await?, config: guest.config.clone() })
-    };
+    let take = async { Ok(Image { tree: guest.snapshot().await?, config: guest.config.clone() }) };
     let image_id = keep(&call, &request.snapshot_id, request.ttl_seconds, take).await?;
     Ok(router::TaskSnapshotFilesystemResponse { image_id })
 }
@@ -67,9 +65,8 @@ async fn snapshot_directory(
         running_task(&call, &request.task_id)?.guest(&request.container_id)?,
         path(&request.path)?,
     );
-    let take = async {
-        Ok(Image { tree: guest.snapshot_directory(&call.cloud, path).await?, ..Image::default() })
-    };
+    let take =
+        async { Ok(Image { tree: guest.snapshot_directory(path).await?, ..Image::default() }) };
     let image_id = keep(&call, &request.snapshot_id, request.ttl_seconds, take).await?;
     Ok(router::TaskSnapshotDirectoryResponse { image_id })
 }
@@ -91,9 +88,9 @@ async fn keep(
         }
     };
     let work = async {
-        let build = Build::finished(take.await?);
+        let image = take.await?;
         let expires_at = lifetime.map(|lifetime| call.cloud.clock.now() + lifetime);
-        Ok(call.cloud.model().images.insert(build, expires_at).into())
+        Ok(call.cloud.workspace().add_image(image, expires_at).into())
     };
     let kept = call.cloud.replay.once(call.method, snapshot_id, work).await?;
     Ok(String::from_utf8_lossy(&kept).into())
@@ -107,14 +104,14 @@ async fn mount(call: Call, request: router::TaskMountDirectoryRequest) -> Reply<
     check::mount_point(path)?;
     let tree = match request.image_id.as_str() {
         "" => Tree::default(),
-        id => call.cloud.model().images.built(id, call.cloud.clock.now())?.tree.clone(),
+        id => call.cloud.workspace().image(id, call.cloud.clock.now())?.tree.clone(),
     };
-    guest.mount(&call.cloud, path.trim_end_matches('/'), &tree).await
+    guest.mount(path.trim_end_matches('/'), &tree).await
 }
 
 async fn unmount(call: Call, request: router::TaskUnmountDirectoryRequest) -> Reply<()> {
     let guest = running_task(&call, &request.task_id)?.guest(&request.container_id)?;
-    guest.unmount(&call.cloud, path(&request.path)?.trim_end_matches('/')).await
+    guest.unmount(path(&request.path)?.trim_end_matches('/')).await
 }
 
 async fn reload_volumes(
@@ -123,7 +120,7 @@ async fn reload_volumes(
 ) -> Reply<router::TaskReloadVolumesResponse> {
     running_task(&call, &request.task_id)?
         .guest(&request.container_id)?
-        .reload_volumes(&call.cloud)
+        .reload_volumes(None)
         .await?;
     Ok(router::TaskReloadVolumesResponse {})
 }

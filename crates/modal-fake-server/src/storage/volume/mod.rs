@@ -9,7 +9,6 @@ use std::{
 };
 
 pub(crate) use files::{BLOCK_BYTES, NewFile};
-use modal_proto::api::VolumeFsVersion;
 use tokio::sync::Mutex;
 
 use super::relative;
@@ -20,13 +19,13 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct Volume {
-    pub version: VolumeFsVersion,
     /// What has been committed.
     root: Arc<Mutex<Arc<Directory>>>,
 }
 
 #[derive(Debug, Clone)]
 pub(crate) struct VolumeMount {
+    pub volume_id: String,
     pub volume: Arc<Volume>,
     pub path: String,
     pub sub_path: String,
@@ -40,8 +39,8 @@ pub(crate) struct AttachedVolume {
 }
 
 impl Volume {
-    pub fn new(store: &Store, version: VolumeFsVersion) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { version, root: Arc::new(Mutex::new(store.directory()?)) }))
+    pub fn new(store: &Store) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self { root: Arc::new(Mutex::new(store.directory()?)) }))
     }
 }
 
@@ -68,6 +67,10 @@ impl VolumeMount {
 }
 
 impl AttachedVolume {
+    pub fn volume_id(&self) -> &str {
+        &self.mount.volume_id
+    }
+
     pub async fn commit(&self, executor: &Executor) -> io::Result<()> {
         if self.mount.read_only {
             return Ok(());

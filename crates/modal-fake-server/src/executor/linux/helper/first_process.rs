@@ -2,12 +2,13 @@
 
 use std::{
     collections::HashMap,
-    fs::{self, OpenOptions},
+    fs::{self, File, OpenOptions},
     io,
     os::{
         fd::{AsFd, OwnedFd},
         unix::fs::OpenOptionsExt,
     },
+    path::Path,
 };
 
 use rustix::{
@@ -71,6 +72,13 @@ fn handle(request: Request, caller: Caller, fd: Option<OwnedFd>, waiting: &mut W
             }
             Ok(None)
         }
+        Request::Signal { pid, signal } => {
+            let pid = Pid::from_raw(pid).filter(|pid| waiting.contains_key(pid));
+            if let Some((pid, signal)) = pid.zip(Signal::from_named_raw(signal)) {
+                let _ = process::kill_process(pid, signal);
+            }
+            Ok(None)
+        }
         Request::Open { path, mode } => open(&path, mode).map(Some),
         Request::MakeDirectory { path } => fs::create_dir_all(path).map(|()| None),
         Request::Socket { ipv6 } => {
@@ -97,7 +105,13 @@ fn open(path: &str, mode: OpenMode) -> io::Result<OwnedFd> {
 }
 
 fn attach(path: &str, mount: Option<OwnedFd>) -> io::Result<()> {
-    fs::create_dir_all(path)?;
+    let mount = File::from(mount.ok_or(io::ErrorKind::InvalidData)?);
+    if mount.metadata()?.is_dir() {
+        fs::create_dir_all(path)?;
+    } else if !Path::new(path).exists() {
+        fs::create_dir_all(Path::new(path).with_file_name(""))?;
+        File::create(path)?;
+    }
     let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_SYMLINKS;
-    Ok(move_mount(mount.ok_or(io::ErrorKind::InvalidData)?, "", CWD, path, flags)?)
+    Ok(move_mount(mount, "", CWD, path, flags)?)
 }

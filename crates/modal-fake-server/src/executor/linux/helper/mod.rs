@@ -85,6 +85,9 @@ fn run(job: Sealed, server: &Caller) -> io::Result<()> {
     match job {
         Job::Container { root, network } => supervisor::run(&root, network, fd, &caller, server),
         Job::Mount(tree) => caller.reply_with(mounts::detached(&tree).map(Some)),
+        Job::Bind { source, read_only } => {
+            caller.reply_with(mounts::bind(&source, read_only).map(Some));
+        }
         Job::Copy { from, to, mode } => {
             let from = from.or(fd.as_ref().map(path_of)).ok_or(io::ErrorKind::InvalidData)?;
             caller.reply_with(copy::tree(&from, &to, mode).map(|()| None));

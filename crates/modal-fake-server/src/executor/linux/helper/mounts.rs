@@ -59,9 +59,20 @@ pub fn enter(tree: &Mounts) -> io::Result<()> {
 
 /// A mount of `tree` that a container can attach.
 pub fn detached(tree: &Mounts) -> io::Result<OwnedFd> {
-    let root = overlays(tree)?;
-    if tree.read_only {
-        sys::make_read_only(&root)?;
+    clone_mount(&overlays(tree)?, tree.read_only)
+}
+
+/// A mount of one of the host's paths that a container can attach.
+pub fn bind(source: &Path, read_only: bool) -> io::Result<OwnedFd> {
+    let source = source.to_str().ok_or(io::ErrorKind::InvalidFilename)?;
+    sys::unshare(UnshareFlags::NEWNS).map_err(restricted)?;
+    mount_bind_recursive(source, source).map_err(while_doing(format_args!("mounting {source}")))?;
+    clone_mount(source, read_only)
+}
+
+fn clone_mount(root: &str, read_only: bool) -> io::Result<OwnedFd> {
+    if read_only {
+        sys::make_read_only(root)?;
     }
     let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
     Ok(open_tree(CWD, root, flags | OpenTreeFlags::AT_RECURSIVE)?)

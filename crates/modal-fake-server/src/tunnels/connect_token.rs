@@ -7,14 +7,16 @@ use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use modal_proto::api::{SandboxHttpEvent, sandbox_event::EventOneof as Event};
 
-use super::{SOURCE_IP, TUNNEL_HOST, accept_all, free_port, relay};
-use crate::{cloud::Cloud, ids, runner::Task};
+use crate::{
+    ids,
+    network::{Gateway, SOURCE_IP, TUNNEL_HOST, accept_all, free_port, relay},
+    runner::Task,
+};
 
 const PARAMETER: &str = "_modal_connect_token";
 const USER_DATA_HEADER: &str = "x-verified-user-data";
 
 struct Gate {
-    cloud: Arc<Cloud>,
     task: Arc<Task>,
     port: u16,
     token: String,
@@ -23,7 +25,7 @@ struct Gate {
 
 /// Returns the URL and its token. It closes with the sandbox.
 pub(crate) async fn open_gate(
-    cloud: Arc<Cloud>,
+    gateway: &Gateway,
     task: Arc<Task>,
     port: u16,
     user_data: &str,
@@ -31,8 +33,8 @@ pub(crate) async fn open_gate(
     let user_data = HeaderValue::from_bytes(user_data.as_bytes())
         .map_err(|_| io::Error::other("user metadata must not hold control characters"))?;
     let (tls, stopping, token) =
-        (cloud.authority()?.acceptor("http/1.1")?, task.stopping(), ids::secret());
-    let gate = Arc::new(Gate { cloud, task, port, token: token.clone(), user_data });
+        (gateway.authority()?.acceptor("http/1.1")?, task.stopping(), ids::secret());
+    let gate = Arc::new(Gate { task, port, token: token.clone(), user_data });
     let serve = move |stream| {
         let (gate, tls) = (gate.clone(), tls.clone());
         gate.task.stopping().run_until_cancelled_owned(async move {
@@ -66,7 +68,7 @@ impl Gate {
     }
 
     async fn forward(&self, request: Request<Incoming>) -> io::Result<Response<Body>> {
-        match self.task.main.connect(&self.cloud, self.port).await {
+        match self.task.main.connect(self.port).await {
             Ok(server) => relay::forward(request, server).await,
             Err(error) => {
                 Ok((StatusCode::BAD_GATEWAY, format!("port {}: {error}\n", self.port))

@@ -13,7 +13,7 @@ const MAX_CHUNK_BYTES: u64 = 256 << 10;
 
 /// How much of a stream is kept.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Limits {
+pub(crate) struct Limits {
     /// The writer waits while more than this is unread.
     unread: u64,
     /// Output from further back is dropped.
@@ -68,7 +68,7 @@ pub(crate) struct Chunk {
 }
 
 impl Spool {
-    pub(super) fn new(store: Arc<Store>, limits: Limits) -> Self {
+    pub fn new(store: Arc<Store>, limits: Limits) -> Self {
         Self { store, limits, state: watch::Sender::default(), was_read: Notify::new() }
     }
 
@@ -117,14 +117,14 @@ impl Spool {
     }
 
     /// Waits until the readers are close enough behind.
-    pub(super) async fn room(&self) {
+    pub async fn room(&self) {
         while self.unread() > self.limits.unread {
             self.was_read.notified().await;
         }
     }
 
     /// Only one task writes. A failure closes the stream, and is reported to its readers.
-    pub(super) fn write(&self, data: &[u8], now: Time) {
+    pub fn write(&self, data: &[u8], now: Time) {
         if self.len() + data.len() as u64 <= MEMORY_BYTES {
             return self.share(Bytes::copy_from_slice(data), now);
         }
@@ -136,23 +136,23 @@ impl Spool {
     }
 
     /// Adds bytes that are in memory anyway, as a chunk of their own.
-    pub(super) fn share(&self, data: Bytes, now: Time) {
+    pub fn share(&self, data: Bytes, now: Time) {
         self.append(data.len(), Content::Memory(data), now);
     }
 
-    pub(super) fn close(&self) {
+    pub fn close(&self) {
         self.state.send_modify(|state| state.is_closed = true);
     }
 
-    pub(super) async fn closed(&self) {
+    pub async fn closed(&self) {
         drop(self.state.subscribe().wait_for(|state| state.is_closed).await);
     }
 
-    pub(super) fn is_on_disk(&self) -> bool {
+    pub fn is_on_disk(&self) -> bool {
         self.len() > MEMORY_BYTES
     }
 
-    pub(super) fn forget(&self) {
+    pub fn forget(&self) {
         self.state.send_modify(|state| state.pieces = VecDeque::new());
     }
 

@@ -8,18 +8,20 @@ use modal_proto::api::{
 use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
 use tokio_rustls::TlsAcceptor;
 
-use super::{SOURCE_IP, TUNNEL_HOST, accept_all, free_port};
-use crate::{cloud::Cloud, runner::Task};
+use crate::{
+    network::{Gateway, SOURCE_IP, TUNNEL_HOST, accept_all, free_port},
+    runner::Task,
+};
 
 /// It closes with the sandbox.
 pub(crate) async fn open_tunnel(
-    cloud: &Arc<Cloud>,
+    gateway: &Gateway,
     task: &Arc<Task>,
     spec: &PortSpec,
 ) -> io::Result<TunnelData> {
     let protocol = if spec.tunnel_type() == TunnelType::H2 { "h2" } else { "http/1.1" };
-    let entrance = |tls| listen(cloud.clone(), task.clone(), spec.port as u16, tls);
-    let port = entrance(Some(cloud.authority()?.acceptor(protocol)?)).await?;
+    let entrance = |tls| listen(task.clone(), spec.port as u16, tls);
+    let port = entrance(Some(gateway.authority()?.acceptor(protocol)?)).await?;
     let unencrypted_port = if spec.unencrypted { Some(entrance(None).await?) } else { None };
     Ok(TunnelData {
         host: TUNNEL_HOST.into(),
@@ -30,20 +32,15 @@ pub(crate) async fn open_tunnel(
     })
 }
 
-async fn listen(
-    cloud: Arc<Cloud>,
-    task: Arc<Task>,
-    inner_port: u16,
-    tls: Option<TlsAcceptor>,
-) -> io::Result<u32> {
+async fn listen(task: Arc<Task>, inner_port: u16, tls: Option<TlsAcceptor>) -> io::Result<u32> {
     let ((listener, port), stopping) = (free_port().await?, task.stopping());
     let serve = move |stream| {
-        let (cloud, task, tls) = (cloud.clone(), task.clone(), tls.clone());
+        let (task, tls) = (task.clone(), tls.clone());
         task.stopping().run_until_cancelled_owned(async move {
             let _busy = task.activity.begin();
             match tls {
-                Some(tls) => relay(&cloud, &task, inner_port, tls.accept(stream).await?).await,
-                None => relay(&cloud, &task, inner_port, stream).await,
+                Some(tls) => relay(&task, inner_port, tls.accept(stream).await?).await,
+                None => relay(&task, inner_port, stream).await,
             }
         })
     };
@@ -52,7 +49,6 @@ async fn listen(
 }
 
 async fn relay(
-    cloud: &Arc<Cloud>,
     task: &Task,
     port: u16,
     mut outer: impl AsyncRead + AsyncWrite + Unpin,
@@ -60,8 +56,7 @@ async fn relay(
     let begun =
         SandboxTcpEvent { source_ip: SOURCE_IP.into(), port: port.into(), ..Default::default() };
     let ongoing = task.events.begin(Event::Tcp(begun));
-    let copy =
-        async { copy_bidirectional(&mut outer, &mut task.main.connect(cloud, port).await?).await };
+    let copy = async { copy_bidirectional(&mut outer, &mut task.main.connect(port).await?).await };
     let result = copy.await;
     if let Event::Tcp(event) = &mut *ongoing.event.lock() {
         (event.bytes_in, event.bytes_out) = result.as_ref().ok().copied().unzip();

@@ -1,0 +1,22 @@
+//! What all of a server's builds share.
+
+use std::sync::Arc;
+
+use super::Bases;
+use crate::{
+    executor::Executor,
+    modes::{Commands, Images},
+    pull::Puller,
+    storage::Contents,
+    store::Store,
+};
+
+pub(crate) struct Engine {
+    pub commands: Commands,
+    pub images: Images,
+    pub store: Arc<Store>,
+    pub executor: Arc<Executor>,
+    pub contents: Arc<Contents>,
+    pub puller: Puller,
+    pub bases: Bases,
+}

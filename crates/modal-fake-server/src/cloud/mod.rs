@@ -1,0 +1,149 @@
+//! Everything that one server holds, put together. Only the handlers above it see all of it.
+
+mod sandboxes;
+mod seed;
+
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+pub(crate) use sandboxes::NewSandbox;
+
+use crate::{
+    Commands, Error, Fault, ImageCache, Images, Script, Setup,
+    auth::Auth,
+    build::{Bases, Engine},
+    clock::Clock,
+    executor::Executor,
+    faults::Faults,
+    journal::Journal,
+    model::Model,
+    network::Gateway,
+    pull::Puller,
+    replay::Replay,
+    runner::{Host, Runner},
+    script::Scripts,
+    storage::{Contents, transfers::Transfers},
+    store::Store,
+    workspace::Workspace,
+};
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    pub commands: Commands,
+    pub images: Images,
+    pub image_cache: ImageCache,
+    pub setup: Setup,
+    pub faults: Vec<Fault>,
+    pub scripts: Vec<Script>,
+    pub has_manual_clock: bool,
+    pub is_journal_off: bool,
+    /// Those that exist from the start, besides the default.
+    pub environments: Vec<String>,
+    /// Where decrypted requests go, by domain, in place of the real server.
+    pub stand_ins: HashMap<String, SocketAddr>,
+}
+
+pub(crate) struct Cloud {
+    pub settings: Settings,
+    /// Where the server is, such as `http://127.0.0.1:4000`.
+    pub url: String,
+    pub auth: Auth,
+    pub clock: Arc<Clock>,
+    pub faults: Arc<Faults>,
+    pub journal: Arc<Journal>,
+    pub replay: Replay,
+    pub scripts: Arc<Scripts>,
+    pub store: Arc<Store>,
+    pub executor: Arc<Executor>,
+    pub gateway: Arc<Gateway>,
+    pub contents: Arc<Contents>,
+    pub transfers: Arc<Transfers>,
+    pub engine: Arc<Engine>,
+    pub runner: Arc<Runner>,
+    workspace: Arc<Mutex<Workspace>>,
+}
+
+impl Cloud {
+    /// `methods` are the names of those that are served.
+    pub fn new(
+        settings: Settings,
+        url: String,
+        auth: Auth,
+        methods: Vec<&'static str>,
+    ) -> Arc<Self> {
+        let Settings { commands, images, .. } = settings;
+        let (clock, store) = (Clock::new(settings.has_manual_clock), Arc::<Store>::default());
+        let (faults, scripts) = (Arc::new(Faults::new(methods)), Arc::<Scripts>::default());
+        let executor = Arc::new(Executor::new(store.clone()));
+        let gateway = Arc::new(Gateway::new(store.clone(), settings.stand_ins.clone()));
+        let contents = Arc::new(Contents::new(store.clone()));
+        let cache = settings.image_cache.clone();
+        let engine = Engine {
+            commands,
+            images,
+            store: store.clone(),
+            executor: executor.clone(),
+            contents: contents.clone(),
+            puller: Puller::new(commands, cache, store.clone(), executor.clone()),
+            bases: Bases::default(),
+        };
+        let runner = Runner::new(Host {
+            commands,
+            clock: clock.clone(),
+            store: store.clone(),
+            executor: executor.clone(),
+            gateway: gateway.clone(),
+            faults: faults.clone(),
+            scripts: scripts.clone(),
+        });
+        Arc::new(Self {
+            workspace: Arc::new(Mutex::new(Workspace::new(clock.now()))),
+            journal: Journal::new(settings.is_journal_off),
+            transfers: Transfers::new(contents.clone()).into(),
+            engine: engine.into(),
+            runner: runner.into(),
+            replay: Replay::default(),
+            settings,
+            url,
+            auth,
+            clock,
+            faults,
+            scripts,
+            store,
+            executor,
+            gateway,
+            contents,
+        })
+    }
+
+    pub fn workspace(&self) -> MutexGuard<'_, Workspace> {
+        self.workspace.lock()
+    }
+
+    /// The workspace's model. It takes the same lock as [`Self::workspace`].
+    pub fn model(&self) -> MappedMutexGuard<'_, Model> {
+        MutexGuard::map(self.workspace(), |workspace| &mut workspace.model)
+    }
+
+    /// Ends every task, and forgets all but the settings, the credentials and the time.
+    pub async fn reset(&self) -> Result<(), Error> {
+        self.faults.clear();
+        self.scripts.clear();
+        let stopping = {
+            let mut workspace = self.workspace();
+            *workspace = Workspace::new(self.clock.now());
+            self.runner.clear()
+        };
+        stopping.await;
+        self.contents.clear();
+        self.replay.clear();
+        self.journal.clear();
+        self.seed().await
+    }
+}
+
+impl std::fmt::Debug for Cloud {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Cloud").field("url", &self.url).finish_non_exhaustive()
+    }
+}
