@@ -63,6 +63,8 @@ pub(crate) struct Task {
     pub end: Latch<Ending>,
     /// Set when it begins to end.
     stop_reason: Latch<Ending>,
+    /// How long after the start its router is still out of reach.
+    router_delay: Duration,
     host: Arc<Host>,
     unstarted: Mutex<Option<Unstarted>>,
     members: Mutex<Members>,
@@ -87,6 +89,10 @@ struct Members {
 impl Task {
     pub(super) fn new(host: Arc<Host>, spec: TaskSpec) -> Arc<Self> {
         let TaskSpec { lifetime, idle_timeout, readiness_probe, on_end, .. } = spec;
+        let router_delay = host.faults.fire(|kind| match kind {
+            FaultKind::SlowStart { ms } if matches!(spec.owner, Owner::Sandbox(_)) => Some(*ms),
+            _ => None,
+        });
         Arc::new(Self {
             id: spec.id,
             owner: spec.owner,
@@ -99,6 +105,7 @@ impl Task {
             tunnels: Latch::default(),
             end: Latch::default(),
             stop_reason: Latch::default(),
+            router_delay: Duration::from_millis(router_delay.unwrap_or_default()),
             host,
             unstarted: Some(Unstarted { lifetime, idle_timeout, readiness_probe, on_end }).into(),
             members: Mutex::default(),
@@ -107,6 +114,10 @@ impl Task {
 
     pub fn started_at(&self) -> Time {
         self.main.entrypoint.started_at
+    }
+
+    pub fn is_router_up(&self) -> bool {
+        self.host.clock.now().saturating_sub(self.started_at()) >= self.router_delay
     }
 
     /// Returns once the main process runs, or the task has ended for want of it.

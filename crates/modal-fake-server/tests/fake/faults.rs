@@ -150,3 +150,29 @@ async fn a_sandbox_can_fail_to_start_or_die_at_work() {
     advance(&fake, 1).await;
     assert_eq!(doomed.status().await, GenericStatus::InternalFailure);
 }
+
+#[tokio::test]
+async fn a_slow_start_keeps_a_new_sandboxs_router_out_of_reach() {
+    let (fake, wire) = scripted().await;
+    let older = wire.sandbox().await;
+    only(&fake, json!({"kind": "slow_start", "ms": 10_000}));
+    let sandbox = wire.sandbox().await;
+    let ask = async |sandbox: &crate::wire::Sandbox| {
+        refusal(sandbox.exit("TaskExecPoll", "none").await).0
+    };
+    advance(&fake, 9).await;
+    assert_eq!([ask(&older).await, ask(&sandbox).await], [Code::NotFound, Code::Unavailable]);
+    advance(&fake, 1).await;
+    assert_eq!(ask(&sandbox).await, Code::NotFound);
+}
+
+#[tokio::test]
+async fn a_link_carries_a_connection_that_was_already_open() {
+    let (fake, wire) = scripted().await;
+    only(&fake, json!({"kind": "link", "rtt_ms": 2, "mbit_per_s": 100}));
+    wire.sandbox().await.terminate().await;
+    assert_eq!(fake.unfired_faults(), []);
+    for refused in [r#"{"kind": "link", "mbit_per_s": 0}"#, r#"{"kind": "link", "times": 1}"#] {
+        fake.add_fault(Fault::from_json(refused).unwrap()).unwrap_err();
+    }
+}

@@ -197,6 +197,7 @@ async fn no_number_in_a_fault_or_a_script_makes_it_panic() {
     let general_faults = [
         ("die_mid_command", "after_ms"),
         ("slow_terminate", "ms"),
+        ("slow_start", "ms"),
         ("list_lag", "ms"),
         ("clock_skew", "ms"),
         ("page_size", "rows"),

@@ -25,7 +25,11 @@ fn task(call: &Call, id: &str) -> Reply<Arc<Task>> {
     if call.bearer != id {
         return Err(Status::permission_denied(format!("The token is not for task {id}")));
     }
-    call.cloud.runner.task(id)
+    let task = call.cloud.runner.task(id)?;
+    if !task.is_router_up() {
+        return Err(Status::unavailable("injected fault: the sandbox is still starting"));
+    }
+    Ok(task)
 }
 
 fn running_task(call: &Call, id: &str) -> Reply<Arc<Task>> {
