@@ -4,6 +4,7 @@ mod container;
 #[cfg(target_os = "linux")]
 mod linux;
 mod protocol;
+mod rebase;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 

@@ -1,6 +1,11 @@
 //! What the server asks of the helper process and of a container's first process.
 
-use std::{collections::BTreeMap, io, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    ffi::OsString,
+    fs, io,
+    path::{Path, PathBuf},
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +24,29 @@ pub(super) enum Job {
     Copy { from: Option<PathBuf>, to: PathBuf, mode: CopyMode },
     /// Unpacks the OCI layer that comes with the job.
     Unpack { to: PathBuf, keeps_owners: bool },
+    /// Replies with whether it had to make the unpacked layer's changes again, in `lower`.
+    Rebase { layer: PathBuf, lower: Mounts },
+}
+
+/// What an unpacked layer's files do not show. The image cache stores it as JSON beside them.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(super) struct LayerNotes {
+    /// The parents for which the archive had no entry.
+    pub implied_directories: Vec<OsString>,
+    pub hides_lower_layers: bool,
+}
+
+impl LayerNotes {
+    pub fn path(files: &Path) -> PathBuf {
+        files.with_file_name("notes.json")
+    }
+
+    pub fn of(files: &Path) -> io::Result<Self> {
+        match fs::read(Self::path(files)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            text => Ok(serde_json::from_slice(&text?)?),
+        }
+    }
 }
 
 /// What the machine allows the helper. It is the helper's first message.

@@ -2,10 +2,12 @@
 //!
 //! ```text
 //! v1/images/<digest>.<architecture>.json   an image's layers and settings
+//! v1/images/<hash of a name>.name          the digest that the name last stood for
 //! v1/layers/<digest>.<owners>/             locked, shared, by each server that uses it
 //!     turn                                 the download, locked by whoever unpacks it
 //!     draft/0                              the files so far
 //!     changes/0                            the files, renamed from the draft once they are whole
+//!     changes/notes.json                   what the files alone do not show; it may be absent
 //! ```
 
 use std::{
@@ -17,6 +19,7 @@ use std::{
 };
 
 use etcetera::BaseStrategy;
+use serde::Serialize;
 use tempfile::NamedTempFile;
 use walkdir::WalkDir;
 
@@ -89,10 +92,16 @@ impl ImageCache {
     }
 
     pub(super) fn keep_manifest(&self, digest: &Digest, manifest: &Manifest) -> io::Result<()> {
-        let file = NamedTempFile::new_in(self.section("images")?)?;
-        fs::write(&file, serde_json::to_vec(manifest)?)?;
-        // A prune may have taken it already.
-        unless_missing(file.persist(self.manifest_path(digest)?).map(drop).map_err(Into::into))
+        self.keep(&self.manifest_path(digest)?, manifest)
+    }
+
+    /// What `name` stood for when it was last pulled.
+    pub(super) fn digest_of(&self, name: &str) -> Option<Digest> {
+        serde_json::from_slice(&fs::read(self.name_path(name).ok()?).ok()?).ok()
+    }
+
+    pub(super) fn keep_name(&self, name: &str, digest: &Digest) -> io::Result<()> {
+        self.keep(&self.name_path(name)?, digest)
     }
 
     /// Blocks while another server unpacks this layer. The draft is `None` if it is whole.
@@ -120,6 +129,18 @@ impl ImageCache {
         draft.discard()?;
         fs::create_dir_all(draft.files())?;
         Ok((slot, Some(draft)))
+    }
+
+    fn keep(&self, path: &Path, record: &impl Serialize) -> io::Result<()> {
+        let file = NamedTempFile::new_in(self.section("images")?)?;
+        fs::write(&file, serde_json::to_vec(record)?)?;
+        // A prune may have taken it already.
+        unless_missing(file.persist(path).map(drop).map_err(Into::into))
+    }
+
+    fn name_path(&self, name: &str) -> io::Result<PathBuf> {
+        let hash = Digest::of(name.as_bytes()).file_name();
+        Ok(self.section("images")?.join(format!("{hash}.name")))
     }
 
     fn manifest_path(&self, digest: &Digest) -> io::Result<PathBuf> {

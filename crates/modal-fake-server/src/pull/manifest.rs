@@ -1,8 +1,12 @@
 //! What the fake needs to know of an image. The cache stores it as JSON.
 
-use std::fmt;
+use std::{
+    fmt,
+    io::{self, BufRead, BufReader, Read},
+};
 
 use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256, Sha512};
 
 use crate::image::Config;
 
@@ -37,6 +41,17 @@ pub(super) struct Settings {
 }
 
 impl Digest {
+    pub fn of(content: &[u8]) -> Self {
+        Self(format!("sha256:{}", hex::encode(Sha256::digest(content))))
+    }
+
+    pub fn matches(&self, content: impl Read) -> io::Result<bool> {
+        let (kind, expected) = self.0.split_once(':').unwrap_or_default();
+        let found =
+            if kind == "sha512" { hash::<Sha512>(content) } else { hash::<Sha256>(content) };
+        Ok(found?.eq_ignore_ascii_case(expected))
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -45,6 +60,16 @@ impl Digest {
     pub fn file_name(&self) -> String {
         self.0.replace(':', "-")
     }
+}
+
+fn hash<H: sha2::Digest>(content: impl Read) -> io::Result<String> {
+    let (mut content, mut hasher) = (BufReader::with_capacity(1 << 20, content), H::new());
+    while let part @ [_, ..] = content.fill_buf()? {
+        hasher.update(part);
+        let length = part.len();
+        content.consume(length);
+    }
+    Ok(hex::encode(hasher.finalize()))
 }
 
 impl TryFrom<String> for Digest {

@@ -1,19 +1,23 @@
 //! Base images from OCI registries.
 
 mod cache;
+mod failure;
 mod manifest;
+mod platform;
 mod registry;
+mod session;
 
 use std::{collections::HashMap, os::unix::fs::symlink, sync::Arc};
 
 use anyhow::{Context, Result};
 use cache::{Draft, Slot};
 pub use cache::{ImageCache, Pruned};
+use failure::Failure;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use manifest::{Blob, Digest, Manifest};
 use parking_lot::Mutex;
-pub(crate) use registry::Login;
 use registry::Repository;
+pub(crate) use session::Login;
 use tokio::{sync::OnceCell, task::spawn_blocking};
 
 use crate::{
@@ -57,36 +61,64 @@ struct Linked {
 struct Pull<'a> {
     puller: &'a Puller,
     repository: Repository,
+    /// The image's name and who asks for it, under which the cache remembers its digest.
+    cache_key: String,
     log: &'a (dyn Fn(String) + Sync),
 }
 
-/// The registry is always asked, so the cache gives nobody an image that they could not pull.
+/// The registry is asked first, so the cache gives nobody an image that it refuses them.
 pub(crate) async fn pull(
     puller: &Puller,
     reference: &str,
     login: Option<Login>,
     log: &(dyn Fn(String) + Sync),
 ) -> Result<Image> {
-    let pull = Pull { puller, repository: Repository::new(reference, login)?, log };
+    let user = login.as_ref().map(|(user, _)| user.clone()).unwrap_or_default();
+    let repository = Repository::new(reference, login)?;
+    let pull = Pull { puller, cache_key: format!("{} {user}", repository.name()), repository, log };
     let Manifest { layers, settings } = pull.manifest().await?;
-    let layers = match puller.commands {
-        Commands::ScriptedOnly => Vec::new(),
-        Commands::Real => {
-            let layers = stream::iter(distinct(layers)).map(|blob| pull.layer(blob));
-            layers.buffered(CONCURRENT_LAYERS).try_collect().await?
+    let mut tree = Tree::default();
+    if puller.commands == Commands::Real {
+        let layers = stream::iter(distinct(layers)).map(|blob| pull.layer(blob));
+        for layer in layers.buffered(CONCURRENT_LAYERS).try_collect::<Vec<_>>().await? {
+            tree = puller.executor.stack(tree, layer).await?;
         }
-    };
-    Ok(Image { tree: Tree { on_host: false, layers }, config: settings.into() })
+    }
+    Ok(Image { tree, config: settings.into() })
 }
 
 impl Pull<'_> {
     async fn manifest(&self) -> Result<Manifest> {
-        let (cache, digest) = (&self.puller.cache, self.repository.resolve().await?);
-        if let Some(manifest) = cache.manifest(&digest) {
-            return Ok(manifest);
+        let cache = &self.puller.cache;
+        let digest = match self.repository.resolve().await {
+            Err(outage) if outage.is_transient() => return self.last_manifest(outage),
+            digest => digest?,
+        };
+        let manifest = match cache.manifest(&digest) {
+            Some(manifest) => manifest,
+            None => {
+                let manifest = self.repository.manifest(&digest).await?;
+                cache.keep_manifest(&digest, &manifest)?;
+                manifest
+            }
+        };
+        cache.keep_name(&self.cache_key, &digest)?;
+        Ok(manifest)
+    }
+
+    /// What the cache has under this name, for when the registry is down.
+    fn last_manifest(&self, outage: Failure) -> Result<Manifest> {
+        let (cache, pinned) = (&self.puller.cache, self.repository.pinned_digest()?);
+        let digest = pinned.clone().or_else(|| cache.digest_of(&self.cache_key));
+        let Some(manifest) = digest.and_then(|digest| cache.manifest(&digest)) else {
+            return Err(outage.into());
+        };
+        if pinned.is_none() {
+            let name = self.repository.name();
+            let notice = format!("using the cached {name}, which may be out of date: {outage}");
+            tracing::warn!("{notice}");
+            (self.log)(notice + "\n");
         }
-        let manifest = self.repository.manifest(&digest).await?;
-        cache.keep_manifest(&digest, &manifest)?;
         Ok(manifest)
     }
 

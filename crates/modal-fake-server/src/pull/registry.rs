@@ -1,190 +1,220 @@
-//! One image's repository in an OCI registry.
+//! One image's repository in an OCI registry: its manifests and its blobs.
 
-use std::{fs::File, io::Seek, net::Ipv4Addr, time::Duration};
+use std::{collections::BTreeSet, fs::File, io::Seek};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use futures_util::TryStreamExt;
-use oci_client::{
-    Client, Reference, RegistryOperation,
-    client::{ClientConfig, ClientProtocol},
-    config::{Architecture, Os},
-    errors::{OciDistributionError as Failure, OciErrorCode},
-    manifest::{ImageIndexEntry, OciDescriptor},
-    secrets::RegistryAuth,
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use oci_spec::distribution::Reference;
+use reqwest::{
+    Method, StatusCode,
+    header::{ACCEPT, CONTENT_RANGE, HeaderMap, HeaderValue, RANGE},
 };
 use serde::Deserialize;
-use tokio::io::AsyncWriteExt;
+use tokio::{io::AsyncWriteExt, task::spawn_blocking};
 
-use super::manifest::{Blob, Digest, Manifest, Settings};
+use super::{
+    failure::{Failure, Retries, retried},
+    manifest::{Blob, Digest, Manifest, Settings},
+    platform::Platform,
+    session::{Login, Session, document, next_chunk},
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
-const READ_TIMEOUT: Duration = Duration::from_secs(60);
-const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(1)];
-
-/// A user name and a password.
-pub(crate) type Login = (String, String);
+const MANIFEST_TYPES: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, \
+    application/vnd.docker.distribution.manifest.v2+json";
+/// The most indexes and manifests that are read in search of this machine's build.
+const MAX_DOCUMENTS: usize = 32;
 
 pub(super) struct Repository {
-    client: Client,
+    session: Session,
     reference: Reference,
-    auth: RegistryAuth,
+}
+
+/// An index has `manifests`. An image's manifest has the other two.
+#[derive(Deserialize)]
+struct Document {
+    manifests: Option<Vec<Descriptor>>,
+    config: Option<Descriptor>,
+    #[serde(default)]
+    layers: Vec<Descriptor>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Descriptor {
+    #[serde(default)]
+    media_type: String,
+    digest: Digest,
+    size: u64,
+    platform: Option<Platform>,
 }
 
 #[derive(Deserialize)]
 struct Configuration {
+    #[serde(flatten)]
+    platform: Platform,
     config: Option<Settings>,
 }
 
 impl Repository {
-    /// Each has a client of its own, so that one image's login never serves another.
     pub fn new(reference: &str, login: Option<Login>) -> Result<Self> {
         let reference: Reference = reference.parse().context("this is not an image's name")?;
-        let mut config = ClientConfig {
-            platform_resolver: Some(Box::new(for_this_machine)),
-            connect_timeout: Some(CONNECT_TIMEOUT),
-            read_timeout: Some(READ_TIMEOUT),
-            user_agent: concat!("modal-fake-server/", env!("CARGO_PKG_VERSION")),
-            ..ClientConfig::default()
+        Ok(Self { session: Session::new(&reference, login)?, reference })
+    }
+
+    /// The name in full, however it was abbreviated.
+    pub fn name(&self) -> String {
+        self.reference.whole()
+    }
+
+    pub fn pinned_digest(&self) -> Result<Option<Digest>> {
+        let digest = self.reference.digest().map(|digest| Digest::try_from(digest.to_owned()));
+        digest.transpose().map_err(|problem| anyhow!(problem))
+    }
+
+    /// What the name stands for now. Registries do not count a HEAD as a pull.
+    pub async fn resolve(&self) -> Result<Digest, Failure> {
+        let name = self.reference.digest().or(self.reference.tag()).unwrap_or("latest");
+        let path = format!("manifests/{name}");
+        let resolve = || async {
+            match self.session.send(Method::HEAD, &path, accepting_manifests()).await {
+                Ok(reply) => {
+                    let stated = reply.headers().get("docker-content-digest");
+                    let stated = stated.and_then(|it| it.to_str().ok()?.to_owned().try_into().ok());
+                    if let Some(digest) = stated {
+                        return Ok(digest);
+                    }
+                }
+                Err(failure) if failure.is_transient() => return Err(failure),
+                // Only the reply to a GET says why.
+                Err(_) => {}
+            }
+            Ok(Digest::of(&self.get(&path).await?))
         };
-        if is_loopback(reference.registry()) {
-            config.protocol = ClientProtocol::Http;
-            // Naming a proxy that nothing may use is how to turn off those of the environment.
-            config.http_proxy = Some(format!("http://{}", reference.registry()));
-            config.no_proxy = Some("*,0.0.0.0/0,::/0".into());
-        }
-        let auth = login.map_or(RegistryAuth::Anonymous, |it| RegistryAuth::Basic(it.0, it.1));
-        Ok(Self { client: Client::try_from(config)?, reference, auth })
+        let current = retried(resolve).await?;
+        Ok(self.pinned_digest()?.unwrap_or(current))
     }
 
-    /// What the name stands for now. Registries do not count this as a pull.
-    pub async fn resolve(&self) -> Result<Digest> {
-        let digest = retried(|| async {
-            // Left to the next call, a refused login would pass unnoticed.
-            self.client.auth(&self.reference, &self.auth, RegistryOperation::Pull).await?;
-            Ok(self.client.fetch_manifest_digest(&self.reference, &self.auth).await?)
-        });
-        digest.await?.try_into().map_err(|problem: String| anyhow!(problem))
-    }
-
+    /// The build for this machine that `digest` is, or leads to.
     pub async fn manifest(&self, digest: &Digest) -> Result<Manifest> {
-        let pinned = self.reference.clone_with_digest(digest.as_str().into());
-        let fetch =
-            || async { Ok(self.client.pull_manifest_and_config(&pinned, &self.auth).await?) };
-        let (manifest, _, configuration) = retried(fetch).await?;
-        let Configuration { config } =
-            serde_json::from_str(&configuration).context("its configuration is not valid")?;
-        let layers = manifest.layers.into_iter().map(layer).collect::<Result<_>>()?;
-        Ok(Manifest { layers, settings: config.unwrap_or_default() })
+        let (mut candidates, mut others) = (vec![digest.clone()], BTreeSet::new());
+        for _ in 0..MAX_DOCUMENTS {
+            let Some(digest) = candidates.pop() else { break };
+            let found = self.verified("manifests", &digest).await?;
+            match serde_json::from_slice(&found).context("its manifest is not valid")? {
+                Document { manifests: Some(entries), .. } => {
+                    let (fitting, foreign): (Vec<_>, Vec<_>) =
+                        entries.into_iter().partition(|entry| {
+                            entry
+                                .platform
+                                .as_ref()
+                                .is_none_or(|it| it.runs_here() && it.is_baseline())
+                        });
+                    others.extend(
+                        foreign.into_iter().filter_map(|it| Some(it.platform?.to_string())),
+                    );
+                    // The first that names its platform is taken first, from the end.
+                    let mut fitting: Vec<_> = fitting.into_iter().rev().collect();
+                    fitting.sort_by_key(|entry| entry.platform.is_some());
+                    candidates.extend(fitting.into_iter().map(|entry| entry.digest));
+                }
+                Document { config: Some(config), layers, .. } => {
+                    let found = self.verified("blobs", &config.digest).await?;
+                    let Configuration { platform, config } =
+                        serde_json::from_slice(&found).context("its configuration is not valid")?;
+                    if platform.runs_here() {
+                        let layers = layers.into_iter().map(layer).collect::<Result<_>>()?;
+                        return Ok(Manifest { layers, settings: config.unwrap_or_default() });
+                    }
+                    others.insert(platform.to_string());
+                }
+                _ => bail!("its manifest is of neither the OCI format nor Docker's second"),
+            }
+        }
+        let others: Vec<_> = others.into_iter().take(MAX_DOCUMENTS).collect();
+        bail!(
+            "it has no build for {}, only for [{}]",
+            Platform::of_this_machine(),
+            others.join(", ")
+        )
     }
 
-    /// Fills `file`, checks it against the digest, and rewinds it.
+    /// Fills `file`, which is empty and open for appending, checks it, and rewinds it.
     pub async fn download(&self, blob: &Blob, mut file: &File) -> Result<()> {
-        retried(|| self.download_once(blob, file)).await?;
+        let (mut retries, mut furthest) = (Retries::default(), 0);
+        while let Err(failure) = self.resume(blob, file).await {
+            // A link that keeps dropping still gets there, as long as each try gains something.
+            let length = file.metadata()?.len();
+            if length > furthest {
+                (retries, furthest) = (Retries::default(), length);
+            }
+            retries.pause_after(failure).await?;
+        }
         Ok(file.rewind()?)
     }
 
-    async fn download_once(&self, blob: &Blob, mut file: &File) -> Result<()> {
-        file.set_len(0)?;
-        file.rewind()?;
-        let mut output = tokio::fs::File::from(file.try_clone()?);
-        let mut stream =
-            self.client.pull_blob_stream(&self.reference, blob.digest.as_str()).await?;
-        let mut length = 0;
-        while let Some(chunk) = stream.try_next().await.context(BrokenDownload)? {
-            length += chunk.len() as u64;
-            ensure!(length <= blob.size, "it is longer than the {} bytes promised", blob.size);
-            output.write_all(&chunk).await?;
-            output.flush().await?;
+    async fn resume(&self, blob: &Blob, file: &File) -> Result<(), Failure> {
+        let mut length = file.metadata()?.len();
+        if length < blob.size {
+            let mut headers = HeaderMap::new();
+            if length > 0 {
+                headers.insert(RANGE, format!("bytes={length}-").parse().context("a range")?);
+            }
+            let path = format!("blobs/{}", blob.digest.as_str());
+            let mut reply = self.session.send(Method::GET, &path, headers).await?;
+            let range = reply.headers().get(CONTENT_RANGE).map(HeaderValue::as_bytes);
+            let resumes =
+                range.is_some_and(|it| it.starts_with(format!("bytes {length}-").as_bytes()));
+            if reply.status() != StatusCode::PARTIAL_CONTENT || !resumes {
+                length = 0;
+                file.set_len(0)?;
+            }
+            let mut output = tokio::fs::File::from(file.try_clone()?);
+            while let Some(chunk) = next_chunk(&mut reply).await? {
+                length += chunk.len() as u64;
+                if length > blob.size {
+                    return Err(
+                        anyhow!("it is longer than the {} bytes promised", blob.size).into()
+                    );
+                }
+                output.write_all(&chunk).await?;
+                output.flush().await?;
+            }
+            if (1..blob.size).contains(&length) {
+                return Err(Failure::CutShort(None));
+            }
+        }
+        let (mut content, digest) = (file.try_clone()?, blob.digest.clone());
+        let check = move || content.rewind().and_then(|()| digest.matches(content));
+        if !spawn_blocking(check).await.context("checking the download")?? {
+            file.set_len(0)?;
+            return Err(Failure::Corrupt);
         }
         Ok(())
     }
-}
 
-#[derive(Debug, thiserror::Error)]
-#[error("the download failed")]
-struct BrokenDownload;
-
-fn layer(descriptor: OciDescriptor) -> Result<Blob> {
-    let kind = descriptor.media_type;
-    ensure!(kind.contains(".tar"), "it is no container image: a layer has the type {kind}");
-    let digest = descriptor.digest.try_into().map_err(|problem: String| anyhow!(problem))?;
-    Ok(Blob { digest, size: descriptor.size.try_into()? })
-}
-
-fn for_this_machine(entries: &[ImageIndexEntry]) -> Option<String> {
-    let fits = |entry: &&ImageIndexEntry| {
-        (entry.platform.as_ref())
-            .is_some_and(|it| it.os == Os::Linux && it.architecture == Architecture::default())
-    };
-    entries.iter().find(fits).map(|entry| entry.digest.clone())
-}
-
-fn is_loopback(registry: &str) -> bool {
-    let host = registry.split_once(':').map_or(registry, |(host, _)| host);
-    host == "localhost" || host.parse().is_ok_and(|address: Ipv4Addr| address.is_loopback())
-}
-
-async fn retried<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
-    for pause in RETRY_PAUSES {
-        match attempt().await {
-            Err(error) if may_pass(&error) => tokio::time::sleep(pause).await,
-            result => return result.map_err(explained),
-        }
+    async fn verified(&self, section: &str, digest: &Digest) -> Result<Vec<u8>, Failure> {
+        let path = format!("{section}/{}", digest.as_str());
+        retried(|| async {
+            let content = self.get(&path).await?;
+            digest.matches(&content[..])?.then_some(content).ok_or(Failure::Corrupt)
+        })
+        .await
     }
-    attempt().await.map_err(explained)
-}
 
-/// The HTTP status behind a refusal, as far as the library tells it.
-fn status(error: &anyhow::Error) -> Option<u16> {
-    match error.downcast_ref()? {
-        Failure::ServerError { code, .. } => Some(*code),
-        Failure::UnauthorizedError { .. } | Failure::AuthenticationFailure(_) => Some(401),
-        Failure::RegistryError { envelope, .. } => match envelope.errors.first()?.code {
-            OciErrorCode::Unauthorized | OciErrorCode::Denied => Some(403),
-            OciErrorCode::Toomanyrequests => Some(429),
-            _ => None,
-        },
-        _ => None,
+    async fn get(&self, path: &str) -> Result<Vec<u8>, Failure> {
+        document(self.session.send(Method::GET, path, accepting_manifests()).await?).await
     }
 }
 
-fn may_pass(error: &anyhow::Error) -> bool {
-    error.is::<BrokenDownload>()
-        || matches!(error.downcast_ref(), Some(Failure::RequestError(_)))
-        || matches!(status(error), Some(408 | 429 | 500..))
+fn accepting_manifests() -> HeaderMap {
+    HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static(MANIFEST_TYPES))])
 }
 
-/// Leaves out the URL, which after a redirect is a signed one, and the body of an error page, which
-/// may be of any length or repeat the login.
-fn explained(error: anyhow::Error) -> anyhow::Error {
-    const LOGIN: &str = "REGISTRY_USERNAME and REGISTRY_PASSWORD in the image's Secret";
-    match (status(&error), error.downcast()) {
-        (Some(401 | 403), _) => {
-            anyhow!("the registry denied access; check the name, and the {LOGIN}")
-        }
-        (Some(429), _) => anyhow!(
-            "the registry limits how often you may pull; try again later, or log in with {LOGIN}"
-        ),
-        (Some(code), _) => anyhow!("the registry answered with HTTP status {code}"),
-        (_, Ok(Failure::RegistryError { envelope, .. })) => anyhow!(envelope),
-        (_, Ok(Failure::ImageManifestNotFoundError(_))) => {
-            anyhow!("it has no build for linux/{}", Architecture::default())
-        }
-        (_, Ok(Failure::RequestError(cause))) => anyhow!(cause.without_url())
-            .context("the registry cannot be reached (`--images host` needs none)"),
-        (_, Ok(failure)) => failure.into(),
-        (_, Err(error)) => error,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_loopback_goes_without_tls() {
-        assert!(["localhost", "localhost:5000", "127.0.0.2:1"].into_iter().all(is_loopback));
-        let others = ["localhost.example", "127.0.0.1.example:5000", "192.0.2.1:5000"];
-        assert!(!others.into_iter().any(is_loopback));
-    }
+fn layer(Descriptor { media_type, digest, size, .. }: Descriptor) -> Result<Blob> {
+    ensure!(
+        media_type.contains(".tar"),
+        "it is no container image: a layer has the type {media_type:.80}"
+    );
+    Ok(Blob { digest, size })
 }

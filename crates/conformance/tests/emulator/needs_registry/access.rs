@@ -14,13 +14,14 @@ use super::{
 };
 use crate::{assert_holds, shell};
 
+const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
 #[tokio::test]
 #[ignore = "needs docker-registry"]
 async fn an_index_gives_this_machines_image_and_a_digest_pins_one() {
     let scene = Scene::start().await;
     let (ours, other) = (scene.push_marked("ours").await, scene.push_marked("other").await);
-    let architecture = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
-    let (linux, windows) = (format!("linux/{architecture}"), format!("windows/{architecture}"));
+    let (linux, windows) = (format!("linux/{ARCHITECTURE}"), format!("windows/{ARCHITECTURE}"));
     let images = [("linux/s390x", &other), (&*windows, &other), (&*linux, &ours)];
     scene.registry.push_index("all", &images).await;
     scene.registry.push_index("foreign", &images[..2]).await;
@@ -57,7 +58,7 @@ async fn a_private_image_needs_its_login_even_once_it_is_cached() {
         }
     }
     let log = String::from_utf8_lossy(&fs::read(log).unwrap()).into_owned();
-    assert!(log.contains("oci_client"), "the log is not being captured");
+    assert!(log.contains("hyper_util"), "the log is not being captured");
     let records = format!("{:?} {log}", scene.fake.journal());
     assert!(!records.contains("canary"));
     assert!(!records.contains(&BASE64_STANDARD.encode(format!("{USER}:canary-wrong"))));
@@ -76,4 +77,27 @@ async fn content_that_does_not_match_its_digest_is_refused_and_not_kept() {
     }
     fs::write(&stored, real).unwrap();
     assert_eq!(shell(&*scene.boot(scene.image("swapped")).await, "cat mark").await, "real");
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn the_baseline_build_is_found_and_another_machines_is_refused_by_name() {
+    let scene = Scene::start().await;
+    let (registry, linux) = (&scene.registry, format!("linux/{ARCHITECTURE}"));
+    let (ours, other) = (scene.push_marked("ours").await, scene.push_marked("other").await);
+    let mut foreign = Vec::new();
+    for (os, architecture) in [("windows", ARCHITECTURE), ("linux", "riscv64")] {
+        let config = json!({ "os": os, "architecture": architecture });
+        foreign.push(registry.push_configured(os, &[&super::BASE], config).await);
+        let refusal = format!("no build for {linux}, only for [{os}/{architecture}]");
+        assert_holds(&scene.failure(scene.image(os)).await, &refusal);
+    }
+    let newer = format!("{linux}/v9");
+    let inner =
+        registry.push_index("variants", &[(&newer, &other), ("", &other), (&linux, &ours)]).await;
+    registry.push_index("unmarked", &[("", &foreign[0]), ("", &foreign[1]), ("", &ours)]).await;
+    registry.push_index("nested", &[("unknown/unknown", &other), ("", &inner)]).await;
+    for tag in ["variants", "unmarked", "nested"] {
+        assert_eq!(shell(&*scene.boot(scene.image(tag)).await, "cat mark").await, "ours", "{tag}");
+    }
 }

@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// Redirects to the registry, and so sees each request.
-async fn front_of(scene: &Scene, tag: &str) -> (MockServer, Image) {
+pub async fn front_of(scene: &Scene, tag: &str) -> (MockServer, Image) {
     let (front, host) = (MockServer::start().await, scene.registry.host.clone());
     let redirect = move |request: &Request| {
         let location = format!("http://{host}{}", request.url.path());
@@ -33,7 +33,7 @@ async fn downloads(front: &MockServer) -> usize {
     requests.iter().filter(|it| it.method == "GET" && it.url.path() != "/v2/").count()
 }
 
-async fn mark(fake: &FakeModal, image: &Image) -> String {
+pub async fn mark(fake: &FakeModal, image: &Image) -> String {
     let sandbox = create(&app(fake.vars()), SandboxOptions::new().image(image.clone())).await;
     shell(&sandbox, "cat mark").await
 }

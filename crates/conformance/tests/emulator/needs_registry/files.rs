@@ -7,7 +7,7 @@ use serde_json::json;
 use tar::EntryType::{Char, Fifo, Link, Regular, Symlink};
 use tokio::{io::AsyncBufReadExt, process::Command};
 
-use super::{BASE, Layer, Scene};
+use super::{BASE, Layer, Scene, puller};
 use crate::{
     app, assert_holds, create, is_root,
     program::{self, Run, SERVER, open_directory, text_of},
@@ -149,4 +149,47 @@ async fn modalbox_pulls_the_image_that_is_named() {
     modalbox.env_clear().env("HOME", home.path()).env("PATH", "/usr/bin:/bin").current_dir(&home);
     let output = modalbox.stdin(std::process::Stdio::null()).output().await.unwrap();
     assert!(output.status.success() && output.stdout == b"named", "{output:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn a_parent_that_a_layer_does_not_list_stays_as_the_lower_layers_have_it() {
+    let scene = Scene::start().await;
+    let lower = (Layer::new().directory("home/u", (0o700, 1000)).file("home/u/old", ""))
+        .directory("emptied", (0o711, 0))
+        .file("emptied/old", "")
+        .file("usr/sbin/gone", "")
+        .link(Symlink, "sbin", "/usr/sbin");
+    let upper = ["home/u/f", "sbin/tool", "sbin/.wh.gone", "emptied/.wh..wh..opq", "emptied/new"];
+    let upper = upper.iter().fold(Layer::new(), |layer, path| layer.file(path, ""));
+    let top = Layer::new().file("sbin/later", "");
+    scene
+        .registry
+        .push("parents", &[&BASE, &lower.tar(), &upper.tar(), &top.tar()], json!({}))
+        .await;
+    // The second server takes the layers from the cache.
+    for fake in [&scene.fake, &puller(&scene.cache).await] {
+        let options = SandboxOptions::new().image(scene.image("parents"));
+        let sandbox = create(&app(fake.vars()), options).await;
+        let script = "test -L /sbin; echo $(stat -c '%a %u' /home/u /emptied; ls /usr/sbin /home/u /emptied)";
+        let (seen, owner) = (shell(&sandbox, script).await, if is_root() { 1000 } else { 0 });
+        let listing = "/emptied: new /home/u: f old /usr/sbin: later tool";
+        assert_eq!(seen, format!("700 {owner} 711 0 {listing}\n"));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs docker-registry"]
+async fn odd_whiteouts_and_links_to_devices_follow_the_specification() {
+    let scene = Scene::start().await;
+    let afresh = (Layer::busybox().file(".wh..wh..opq", ""))
+        .directory("new", (0o755, 0))
+        .file("new/.wh.never-there", "")
+        .file("new/kept", "")
+        .entry(Char, "new/device", (0o666, 0), "", &[])
+        .link(Link, "new/twin", "new/device");
+    let layers: [&[u8]; 3] = [&BASE, &Layer::new().file("hidden", "").tar(), &afresh.tar()];
+    scene.registry.push("odd", &layers, json!({})).await;
+    let sandbox = scene.boot(scene.image("odd")).await;
+    assert_eq!(shell(&sandbox, "test ! -e /hidden; ls -A /new 2>&1; rm -r /new").await, "kept\n");
 }

@@ -4,6 +4,7 @@ mod access;
 mod cache;
 mod files;
 mod layer;
+mod network;
 mod registry;
 
 use std::sync::LazyLock;

@@ -63,6 +63,7 @@ impl Registry {
             .respond_with(ResponseTemplate::new(200).set_body_json(json!({ "token": token })))
             .mount(issuer)
             .await;
+        Mock::given(matchers::any()).respond_with(ResponseTemplate::new(401)).mount(issuer).await;
 
         let bundle = self.directory.path().join("issuer.pem");
         fs::write(&bundle, certificate.pem()).unwrap();
@@ -72,12 +73,22 @@ impl Registry {
         self.serve(Some(json!({ "token": settings }))).await
     }
 
+    pub async fn stop(&mut self) {
+        for server in &mut self.servers {
+            server.kill().await.unwrap();
+        }
+    }
+
     pub fn reference(&self, tag: &str) -> String {
         format!("{}/{REPOSITORY}:{tag}", self.host)
     }
 
     /// Returns the manifest's descriptor.
     pub async fn push(&self, tag: &str, layers: &[&[u8]], config: Value) -> Value {
+        self.push_configured(tag, layers, json!({ "os": "linux", "config": config })).await
+    }
+
+    pub async fn push_configured(&self, tag: &str, layers: &[&[u8]], config: Value) -> Value {
         let mut descriptors = Vec::new();
         for layer in layers {
             let suffix = match layer {
@@ -87,21 +98,23 @@ impl Registry {
             };
             descriptors.push(self.blob(&format!("{OCI}.layer.v1.tar{suffix}"), layer).await);
         }
-        let config = json!({ "os": "linux", "config": config }).to_string();
+        let config = config.to_string();
         let config = self.blob(&format!("{OCI}.config.v1+json"), config.as_bytes()).await;
         self.manifest(tag, "manifest", json!({ "config": config, "layers": descriptors })).await
     }
 
-    /// Each image comes with its platform, such as `linux/amd64`.
-    pub async fn push_index(&self, tag: &str, images: &[(&str, &Value)]) {
+    /// Each image comes with its platform, such as `linux/amd64/v2`, or with an empty text for none.
+    pub async fn push_index(&self, tag: &str, images: &[(&str, &Value)]) -> Value {
         let entry = |&(platform, descriptor): &(&str, &Value)| {
-            let ((os, architecture), mut entry) =
-                (platform.split_once('/').unwrap(), descriptor.clone());
-            entry["platform"] = json!({ "os": os, "architecture": architecture });
+            let mut entry = descriptor.clone();
+            let parts = platform.split_terminator('/');
+            for (name, part) in ["os", "architecture", "variant"].into_iter().zip(parts) {
+                entry["platform"][name] = json!(part);
+            }
             entry
         };
         let manifests: Vec<_> = images.iter().map(entry).collect();
-        self.manifest(tag, "index", json!({ "manifests": manifests })).await;
+        self.manifest(tag, "index", json!({ "manifests": manifests })).await
     }
 
     /// Where the registry keeps this content.

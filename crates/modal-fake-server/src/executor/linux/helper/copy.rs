@@ -101,7 +101,7 @@ impl Copier {
         self.set_attributes(to, source)
     }
 
-    fn set_attributes(&self, to: &Path, source: &Metadata) -> io::Result<()> {
+    pub fn set_attributes(&self, to: &Path, source: &Metadata) -> io::Result<()> {
         let (user, group) = self.owner.unwrap_or((source.uid(), source.gid()));
         match lchown(to, Some(user), Some(group)) {
             // A server that is not root has one user, who then owns everything.

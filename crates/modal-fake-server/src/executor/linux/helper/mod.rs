@@ -12,6 +12,7 @@ mod file_tool;
 mod first_process;
 mod import;
 mod mounts;
+mod rebase;
 mod spawn;
 mod supervisor;
 mod sys;
@@ -91,6 +92,9 @@ fn run(job: Sealed, server: &Caller) -> io::Result<()> {
         Job::Copy { from, to, mode } => {
             let from = from.or(fd.as_ref().map(path_of)).ok_or(io::ErrorKind::InvalidData)?;
             caller.reply_with(copy::tree(&from, &to, mode).map(|()| None));
+        }
+        Job::Rebase { layer, lower } => {
+            caller.reply(rebase::run(&layer, &lower).map(|is_copied| (is_copied, Vec::new())));
         }
         Job::Unpack { to, keeps_owners } => {
             let archive = fd.ok_or(io::ErrorKind::InvalidData)?.into();

@@ -79,7 +79,7 @@ fn clone_mount(root: &str, read_only: bool) -> io::Result<OwnedFd> {
 }
 
 /// Mounts `tree` in a new namespace, and returns where.
-fn overlays(tree: &Mounts) -> io::Result<String> {
+pub fn overlays(tree: &Mounts) -> io::Result<String> {
     sys::unshare(UnshareFlags::NEWNS).map_err(restricted)?;
     let scratch = &tree.scratch;
     let root = format!("{scratch}/root");
