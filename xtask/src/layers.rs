@@ -13,7 +13,35 @@ use crate::{
 const CRATES: &[(&str, &[&str])] =
     &[("modal-client", CLIENT), ("modal-fake-server", FAKE), ("modal-box", MODALBOX)];
 
-const CLIENT: &[&str] = &[];
+const CLIENT: &[&str] = &[
+    // Transport
+    "single_flight",
+    "transport",
+    // Plain data, errors and settings
+    "server_time",
+    "sandbox_end",
+    "capability",
+    "error",
+    "check",
+    "local",
+    "config",
+    // Resources
+    "cleanup",
+    "session",
+    "app",
+    "gpu",
+    "secret",
+    "volume",
+    "bucket",
+    "image",
+    "handle",
+    "command",
+    "files",
+    "sandbox",
+    // The fronts
+    "client",
+    "runtime",
+];
 
 // One list for each crate.
 

@@ -148,8 +148,7 @@ impl Job {
 /// Whoever can look into the fake need not rely on those, and must not be excused by them.
 pub fn without_unanswered(closed: modal_client::Result<()>) -> modal_client::Result<()> {
     let Err(Error::Leaked(mut left)) = closed else { return closed };
-    let is_create =
-        |error: &Error| error.rpc().is_some_and(|it| it.method().starts_with("SandboxCreate"));
+    let is_create = |error: &Error| error.rpc().is_some_and(|it| it.method().creates_sandbox());
     left.retain(|stray| !stray.error.as_ref().is_some_and(is_create));
     if left.is_empty() { Ok(()) } else { Err(Error::Leaked(left)) }
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use modal_proto::api::{self, cloud_bucket_mount::BucketType};
 
-use crate::{App, Error, Result, Secret, check};
+use crate::{Error, Result, Secret, app::AppRef, check};
 
 /// A bucket in Amazon S3, Cloudflare R2 or Google Cloud Storage. The fake mounts none.
 ///
@@ -85,7 +85,7 @@ impl Bucket {
         self.secret.iter().try_for_each(Secret::check)
     }
 
-    pub(crate) async fn mount(&self, app: &App, path: &str) -> Result<api::CloudBucketMount> {
+    pub(crate) async fn mount(&self, app: &AppRef, path: &str) -> Result<api::CloudBucketMount> {
         Ok(api::CloudBucketMount {
             mount_path: check::below_root("bucket", path)?,
             bucket_type: self.kind()?.into(),

@@ -10,6 +10,9 @@ const MAX_NAME_CHARS: usize = 64;
 /// Longer than anything can usefully wait, and safe to add to an `Instant`.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
+/// The longest that Modal lets a sandbox live.
+pub(crate) const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
+
 /// The name of an App, a sandbox, a secret or a volume.
 pub(crate) fn name(field: &'static str, name: &str) -> Result<()> {
     name_up_to(MAX_NAME_CHARS, field, name)?;

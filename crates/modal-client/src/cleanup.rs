@@ -1,6 +1,6 @@
 //! Background work that ends sandboxes which no caller holds any more.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
@@ -12,40 +12,10 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use crate::{Error, Lifetime, Result, Sandbox};
+use crate::{Error, Result, Stray, Unconfirmed, check::LONGEST_LIFETIME};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-
-/// A sandbox that should have ended, but may still run.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Unconfirmed {
-    /// How to find it.
-    pub sandbox: Stray,
-    /// The last failure, or `None` if time ran out first.
-    pub error: Option<Error>,
-}
-
-/// What is known of a sandbox that nobody holds.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Stray {
-    /// Its id.
-    Id(String),
-    /// Its create got no answer. If it exists, it has this value under
-    /// [`CREATE_TAG`](crate::CREATE_TAG).
-    Tagged(String),
-}
-
-impl fmt::Display for Unconfirmed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.sandbox {
-            Stray::Id(id) => write!(f, "sandbox {id}")?,
-            Stray::Tagged(tag) => write!(f, "any sandbox tagged {}={tag}", crate::CREATE_TAG)?,
-        }
-        self.error.iter().try_for_each(|error| write!(f, " ({error})"))
-    }
-}
 
 /// The clean-ups of one client or runtime.
 #[derive(Debug)]
@@ -55,15 +25,15 @@ pub(crate) struct Cleanup {
     pub closing: CancellationToken,
     tasks: TaskTracker,
     unconfirmed: Mutex<BTreeMap<Stray, Option<Error>>>,
-    /// One token for each [`Duty`].
-    duties: Mutex<BTreeMap<Stray, Vec<TaskTrackerToken>>>,
+    /// One token for each [`CleanupGuard`].
+    guards: Mutex<BTreeMap<Stray, Vec<TaskTrackerToken>>>,
 }
 
 impl Cleanup {
     pub fn new(window: Duration) -> Arc<Self> {
         let (closing, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let (unconfirmed, duties) = Default::default();
-        Arc::new(Self { window, closing, tasks, unconfirmed, duties })
+        let (unconfirmed, guards) = Default::default();
+        Arc::new(Self { window, closing, tasks, unconfirmed, guards })
     }
 
     /// Runs `work`, and counts `stray` as unconfirmed until it succeeds.
@@ -90,7 +60,7 @@ impl Cleanup {
 
     pub fn confirm(&self, stray: &Stray) {
         self.unconfirmed.lock().remove(stray);
-        self.duties.lock().remove(stray);
+        self.guards.lock().remove(stray);
     }
 
     /// Outlasts an outage: tries until it works or cannot, with one last try after `close()`.
@@ -100,9 +70,9 @@ impl Cleanup {
     {
         let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
         loop {
-            let is_last = self.closing.is_cancelled() || started.elapsed() > Lifetime::MAX.into();
+            let is_last = self.closing.is_cancelled() || started.elapsed() > LONGEST_LIFETIME;
             match attempt().await {
-                Err(error) if may_pass(&error) && !is_last => {
+                Err(error) if is_transient(&error) && !is_last => {
                     self.closing.run_until_cancelled(sleep(pause)).await;
                     pause = (pause * 2).min(LONGEST_PAUSE);
                 }
@@ -118,51 +88,51 @@ impl Cleanup {
         let _ = timeout(limit.saturating_add(self.window), self.tasks.wait()).await;
         let problem = "a launch, scope, guard or destroy still holds it; finish or drop that first";
         let held = |stray: &Stray| (stray.clone(), Some(Error::invalid("close", problem)));
-        let mut left: BTreeMap<_, _> = self.duties.lock().keys().map(held).collect();
+        let mut left: BTreeMap<_, _> = self.guards.lock().keys().map(held).collect();
         left.extend(self.unconfirmed.lock().clone());
         leaked(left.into_iter().map(|(sandbox, error)| Unconfirmed { sandbox, error }).collect())
     }
 }
 
-/// Part of whatever ends a sandbox when dropped. `close()` waits for that drop, or for the end.
+/// Makes `close()` wait for something that ends a sandbox when it is dropped, or for that end.
 ///
 /// An aborted task is dropped only later, so its clean-up has not begun when `close()` is called.
 #[derive(Debug)]
-pub(crate) struct Duty {
+pub(crate) struct CleanupGuard {
     cleanup: Arc<Cleanup>,
     stray: Stray,
     /// Kept so that a drop on any thread can start the clean-up.
     runtime: Handle,
 }
 
-impl Duty {
-    pub fn to_end(sandbox: &Sandbox) -> Self {
-        let cleanup = sandbox.handle.client.cleanup.clone();
-        let stray = Stray::Id(sandbox.id().into());
-        if sandbox.handle.known_end().is_none() {
-            cleanup.duties.lock().entry(stray.clone()).or_default().push(cleanup.tasks.token());
+impl CleanupGuard {
+    /// `close()` does not wait for the guard of a sandbox that `has_ended`.
+    pub fn new(cleanup: Arc<Cleanup>, sandbox_id: String, has_ended: bool) -> Self {
+        let stray = Stray::Id(sandbox_id);
+        if !has_ended {
+            cleanup.guards.lock().entry(stray.clone()).or_default().push(cleanup.tasks.token());
         }
         Self { cleanup, stray, runtime: Handle::current() }
     }
 
-    /// Leaves it to `work`, in the background.
-    pub fn hand_to(&self, work: impl Future<Output = Result<()>> + Send + 'static) {
+    /// Has `work` end the sandbox, in the background.
+    pub fn spawn(&self, work: impl Future<Output = Result<()>> + Send + 'static) {
         self.cleanup.spawn(&self.runtime, self.stray.clone(), work);
     }
 }
 
-impl Drop for Duty {
+impl Drop for CleanupGuard {
     fn drop(&mut self) {
-        let mut duties = self.cleanup.duties.lock();
-        match duties.get_mut(&self.stray) {
+        let mut guards = self.cleanup.guards.lock();
+        match guards.get_mut(&self.stray) {
             Some(tokens) if tokens.len() > 1 => drop(tokens.pop()),
-            _ => drop(duties.remove(&self.stray)),
+            _ => drop(guards.remove(&self.stray)),
         }
     }
 }
 
 /// A limit or a refusal may be lifted long before the sandbox's lifetime is over.
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     error.is_retryable() || (error.rpc().is_some() && !matches!(error, Error::NotFound(_)))
 }
 

@@ -33,7 +33,7 @@
 //! | give every sandbox an owner, deadlines and a budget | [`Runtime`], [`OwnedSandbox`] |
 //! | work in Modal's own model, with no owner | [`App`], [`Sandbox`] |
 //! | describe a sandbox | [`SandboxOptions`], [`Image`], [`Secret`], [`Volume`], [`Probe`] |
-//! | do anything inside one | [`Container`], to which every kind of handle dereferences |
+//! | work inside one | [`Container`], to which every sandbox and sidecar dereferences |
 //! | run commands | [`Command`], [`Child`], [`Outcome`] |
 //! | move files | [`Files`] |
 //! | save its files, reach its ports, add containers | [`Snapshot`], [`Tunnel`], [`Sidecar`] |
@@ -51,6 +51,7 @@
 
 mod app;
 mod bucket;
+mod capability;
 mod check;
 mod cleanup;
 mod client;
@@ -60,34 +61,42 @@ mod error;
 mod files;
 #[cfg(test)]
 mod fuzz;
+mod gpu;
+mod handle;
 mod image;
 mod local;
 mod runtime;
 mod sandbox;
+mod sandbox_end;
 mod secret;
+mod server_time;
+mod session;
+mod single_flight;
 mod transport;
 mod volume;
 
-pub use app::{App, tag_value};
 pub use bucket::Bucket;
-pub use cleanup::{Stray, Unconfirmed};
-pub use client::{Client, Environment};
+pub use capability::{Capability, Support};
+pub use client::{App, Client, tag_value};
 pub use command::{
-    Captured, Child, ChildOutput, ChildStdin, Command, CommandId, Outcome, Output, Pty,
+    Captured, Child, ChildOutput, ChildStdin, Command, CommandId, Container, Outcome, Output, Pty,
 };
-pub use config::ClientBuilder;
-pub use error::{Error, Result, RpcError};
+pub use config::{Backend, ClientBuilder};
+pub use error::{CREATE_TAG, Error, Operation, Result, Stray, Unconfirmed};
 pub use files::{FileEvent, FileEventKind, FileInfo, FileKind, Files, Watch};
+pub use handle::Tags;
 pub use image::{BuildEvent, Image, ImageBuild, Registries};
 pub use runtime::{
-    Capability, Deadlines, Find, Launch, OwnedSandbox, Owner, RateCard, Runtime, RuntimeBuilder,
-    SandboxGuard, SandboxRecord, SandboxState, Support,
+    Deadlines, Find, Launch, OwnedSandbox, Owner, RateCard, Runtime, RuntimeBuilder, SandboxGuard,
+    SandboxRecord, SandboxState,
 };
 pub use sandbox::{
-    Activity, Backend, CREATE_TAG, ConnectToken, Container, Event, EventKind, Events, HttpsRoute,
-    Lifetime, ListSandboxes, ListedSandbox, LogEntry, LogSource, Logs, OutboundPolicy, Probe,
-    Sandbox, SandboxEnd, SandboxOptions, Sidecar, SidecarOptions, Snapshot, Tags, Tunnel,
+    Activity, ConnectToken, Event, EventKind, Events, HttpsRoute, Lifetime, ListSandboxes,
+    ListedSandbox, LogEntry, LogSource, Logs, OutboundPolicy, Probe, Sandbox, SandboxOptions,
+    Sidecar, SidecarOptions, Snapshot, Tunnel,
 };
+pub use sandbox_end::SandboxEnd;
 pub use secret::Secret;
-pub use transport::RetryPolicy;
+pub use session::Environment;
+pub use transport::{Code, Method, Notice, Repeat, RetryPolicy, RpcError};
 pub use volume::Volume;

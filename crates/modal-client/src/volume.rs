@@ -8,21 +8,17 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use modal_proto::{
-    api::{self, ObjectCreationType, VolumeFsVersion},
-    router::TaskReloadVolumesRequest,
-};
+use modal_proto::api::{self, ObjectCreationType, VolumeFsVersion};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    Client, Container, Error, Result, check,
+    Error, Result, check,
     error::{found, required},
+    session::Session,
     transport::rpc,
 };
 
-/// What Modal's SDKs allow.
-const RELOAD_TIMEOUT: Duration = Duration::from_secs(55);
-/// How often they say that an ephemeral volume is still wanted.
+/// How often Modal's SDKs say that an ephemeral volume is still wanted.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(300);
 
 /// A named directory that Modal stores. Each use looks it up, in the client's environment.
@@ -91,12 +87,11 @@ impl Volume {
         Self { sub_path: Some(path.into()), ..self }
     }
 
-    /// Looks the volume up, or creates it, now.
-    pub async fn id(&self, client: &Client) -> Result<String> {
+    pub(crate) async fn resolve(&self, session: &Session) -> Result<String> {
         self.check_name()?;
         match &self.ephemeral {
             Some(ephemeral) => Ok(ephemeral.id.clone()),
-            None => self.get_or_create(client).await,
+            None => self.get_or_create(session).await,
         }
     }
 
@@ -104,15 +99,15 @@ impl Volume {
         if self.ephemeral.is_some() { Ok(()) } else { check::name("volume", &self.name) }
     }
 
-    async fn get_or_create(&self, client: &Client) -> Result<String> {
+    async fn get_or_create(&self, session: &Session) -> Result<String> {
         let request = api::VolumeGetOrCreateRequest {
             deployment_name: self.name.clone(),
-            environment_name: client.environment.to_string(),
+            environment_name: session.environment.to_string(),
             object_creation_type: self.creation.into(),
             version: self.version.into(),
             ..Default::default()
         };
-        let reply = client.call(rpc!(volume_get_or_create), request).send().await?;
+        let reply = session.call(rpc!(volume_get_or_create), request).send().await?;
         let version = reply.metadata.unwrap_or_default().version();
         if self.version == VolumeFsVersion::V2 && version != self.version {
             let problem = format!("`{}` is of version 1; drop v2() or use a new name", self.name);
@@ -122,63 +117,37 @@ impl Volume {
     }
 }
 
-impl Client {
-    /// Creates a volume in this client's environment. A taken name is [`Error::AlreadyExists`].
-    pub async fn create_volume(&self, name: &str) -> Result<Volume> {
-        let creation = ObjectCreationType::CreateFailIfExists;
-        Volume { creation, ..Volume::from_name(name) }.id(self).await?;
-        Ok(Volume::from_name(name))
-    }
+pub(crate) async fn create(session: &Session, name: &str) -> Result<()> {
+    let creation = ObjectCreationType::CreateFailIfExists;
+    Volume { creation, ..Volume::from_name(name) }.resolve(session).await.map(drop)
+}
 
-    /// Creates a volume with no name, which Modal deletes some time after its last clone here is
-    /// dropped. So keep one for as long as a sandbox uses it.
-    ///
-    /// ```
-    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |app: modal_client::App, _, runtime: modal_client::Runtime| {
-    /// let scratch = app.client().ephemeral_volume().await?;
-    /// let launch = || runtime.launch().configure(|options| options.volume("/v", scratch.clone()));
-    /// launch().scoped(async |first| first.files().write("/v/note", "hi").await).await?;
-    /// assert_eq!(launch().await?.files().read_to_string("/v/note").await?, "hi");
-    /// # Ok(()) });
-    /// ```
-    pub async fn ephemeral_volume(&self) -> Result<Volume> {
-        let volume = Volume { creation: ObjectCreationType::Ephemeral, ..Volume::from_name("") };
-        let id = volume.get_or_create(self).await?;
-        let (client, request) =
-            (self.clone(), api::VolumeHeartbeatRequest { volume_id: id.clone() });
-        let heartbeat = tokio::spawn(async move {
-            loop {
-                if let Err(error) =
-                    client.call(rpc!(volume_heartbeat), request.clone()).send().await
-                {
-                    tracing::warn!(%error, "an ephemeral volume missed a heartbeat");
-                }
-                tokio::time::sleep(HEARTBEAT_INTERVAL).await;
-            }
-        });
-        let ephemeral = Ephemeral { id, _heartbeat: AbortOnDropHandle::new(heartbeat) };
-        Ok(Volume { ephemeral: Some(ephemeral.into()), ..volume })
-    }
+pub(crate) async fn create_ephemeral(session: &Session) -> Result<Volume> {
+    let volume = Volume { creation: ObjectCreationType::Ephemeral, ..Volume::from_name("") };
+    let id = volume.get_or_create(session).await?;
+    let heartbeat = tokio::spawn(send_heartbeats(session.clone(), id.clone()));
+    let ephemeral = Ephemeral { id, _heartbeat: AbortOnDropHandle::new(heartbeat) };
+    Ok(Volume { ephemeral: Some(ephemeral.into()), ..volume })
+}
 
-    /// Deletes a volume and its files, and says whether there was one.
-    pub async fn delete_volume(&self, name: &str) -> Result<bool> {
-        let Some(volume_id) = found(Volume::from_name(name).id(self).await)? else {
-            return Ok(false);
-        };
-        let call = self.call(rpc!(volume_delete), api::VolumeDeleteRequest { volume_id });
-        // After a lost reply, the retry finds it gone.
-        found(call.send().await).map(|_| true)
+async fn send_heartbeats(session: Session, volume_id: String) {
+    let request = api::VolumeHeartbeatRequest { volume_id };
+    loop {
+        if let Err(error) = session.call(rpc!(volume_heartbeat), request.clone()).send().await {
+            tracing::warn!(%error, "an ephemeral volume missed a heartbeat");
+        }
+        tokio::time::sleep(HEARTBEAT_INTERVAL).await;
     }
 }
 
-impl Container {
-    /// Commits what was written to its volumes here, and shows what others have committed.
-    pub async fn reload_volumes(&self) -> Result<()> {
-        let request =
-            |task_id| TaskReloadVolumesRequest { task_id, container_id: self.container_id.clone() };
-        let rpc = rpc!(router.task_reload_volumes);
-        self.handle.slow_call("reload_volumes", RELOAD_TIMEOUT, rpc, request).await.map(drop)
-    }
+/// Returns whether there was such a volume.
+pub(crate) async fn delete(session: &Session, name: &str) -> Result<bool> {
+    let Some(volume_id) = found(Volume::from_name(name).resolve(session).await)? else {
+        return Ok(false);
+    };
+    let call = session.call(rpc!(volume_delete), api::VolumeDeleteRequest { volume_id });
+    // After a lost reply, the retry finds it gone.
+    found(call.send().await).map(|_| true)
 }
 
 /// Volumes, each with the path that it is mounted at.
@@ -212,17 +181,17 @@ impl VolumeMounts {
         Ok(paths)
     }
 
-    pub async fn resolve(&self, client: &Client) -> Result<Vec<api::VolumeMount>> {
-        try_join_all(self.0.iter().map(|(path, volume)| mount(client, path, volume))).await
+    pub async fn resolve(&self, session: &Session) -> Result<Vec<api::VolumeMount>> {
+        try_join_all(self.0.iter().map(|(path, volume)| mount(session, path, volume))).await
     }
 }
 
-async fn mount(client: &Client, path: &str, volume: &Volume) -> Result<api::VolumeMount> {
+async fn mount(session: &Session, path: &str, volume: &Volume) -> Result<api::VolumeMount> {
     let sub_path = volume.sub_path.as_deref().map(|path| check::normal("sub_path", path));
     Ok(api::VolumeMount {
         mount_path: check::below_root("volume", path)?,
         sub_path: sub_path.transpose()?.filter(|path| !["", "/"].contains(&path.as_str())),
-        volume_id: volume.id(client).await?,
+        volume_id: volume.resolve(session).await?,
         allow_background_commits: true,
         read_only: volume.read_only,
     })

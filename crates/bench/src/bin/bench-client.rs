@@ -3,7 +3,7 @@
 //! `client` is the base client on one thread, as the peers' event loops are. `threads` is the same
 //! on tokio's default runtime. `runtime` adds ownership, deadlines and a confirmed end.
 
-use std::{env, ops::Deref};
+use std::env;
 
 use anyhow::{Context, Result, ensure};
 use bench::{
@@ -19,7 +19,7 @@ use modal_client::{
 use tokio::{io::AsyncWriteExt, runtime::Builder};
 
 trait Layer {
-    type Sandbox: Deref<Target = Container>;
+    type Sandbox: AsRef<Container>;
     async fn create(&self) -> Result<Self::Sandbox>;
     async fn end(&self, sandbox: Self::Sandbox) -> Result<()>;
     async fn close(&self) -> Result<()>;
@@ -80,7 +80,7 @@ fn main() -> Result<()> {
 async fn run(layer: impl Layer, work: Work) -> Result<Sample> {
     let life = async || {
         let sandbox = layer.create().await?;
-        greet(&sandbox).await?;
+        greet(sandbox.as_ref()).await?;
         layer.end(sandbox).await
     };
     let sample = match work {
@@ -91,8 +91,8 @@ async fn run(layer: impl Layer, work: Work) -> Result<Sample> {
         }
         work => {
             let sandbox = layer.create().await?;
-            greet(&sandbox).await?;
-            let sample = run_in(&sandbox, work).await?;
+            greet(sandbox.as_ref()).await?;
+            let sample = run_in(sandbox.as_ref(), work).await?;
             layer.end(sandbox).await?;
             sample
         }

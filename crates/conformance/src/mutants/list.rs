@@ -16,8 +16,8 @@ pub const MUTANTS: &[Mutant] = &[
         name: "send the launch deadline as the lifetime",
         breaks: Property::ExplicitLifetime,
         file: "runtime/launch.rs",
-        from: "create(&runtime.0.app, lifetime,",
-        to: "create(&runtime.0.app, Lifetime::new(timeout)?,",
+        from: "create(&runtime.0.app.inner, lifetime,",
+        to: "create(&runtime.0.app.inner, Lifetime::new(timeout)?,",
     },
     Mutant {
         name: "omit the owner tag at create",
@@ -85,7 +85,7 @@ pub const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "pass the raw script",
         breaks: Property::ShellWrapping,
-        file: "sandbox/container.rs",
+        file: "command/container.rs",
         from: r#"vec!["sh".into(), "-lc".into(), script]"#,
         to: "vec![script]",
     },
@@ -106,7 +106,7 @@ pub const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "take an accepted terminate for an end",
         breaks: Property::ConfirmedEnd,
-        file: "sandbox/handle.rs",
+        file: "handle/mod.rs",
         from: "Some(((), None)) => sleep_until(not_before).await,",
         to: "Some(((), None)) if true => return Ok(SandboxEnd::Terminated), _ => {}",
     },
@@ -149,7 +149,7 @@ pub const MUTANTS: &[Mutant] = &[
         name: "give up a clean-up at the first refusal",
         breaks: Property::Progress,
         file: "cleanup.rs",
-        from: "if may_pass(&error) &&",
+        from: "if is_transient(&error) &&",
         to: "if error.is_retryable() &&",
     },
 ];

@@ -1,6 +1,6 @@
 //! A destroy succeeds only on a confirmed end, and is seen through when it fails.
 
-use modal_client::{Deadlines, Error, SandboxEnd, Stray};
+use modal_client::{Deadlines, Error, Operation, SandboxEnd, Stray};
 use serde_json::json;
 
 use crate::{SHORT, assert_fails, deadlines, on_each_backend};
@@ -50,7 +50,7 @@ async fn a_sandbox_that_will_not_end_is_reported_by_destroy_sweep_and_close() {
         let runtime = scene.runtime_of("us").deadlines(hasty).build().unwrap();
         let sandbox = runtime.launch().await.unwrap();
         scene.fault(json!({"kind": "ignore_terminate"}));
-        assert_fails!(sandbox.destroy().await, Error::DeadlineExceeded { operation: "destroy", .. });
+        assert_fails!(sandbox.destroy().await, Error::DeadlineExceeded { operation: Operation::Destroy, .. });
         let stray = Stray::Id(sandbox.id().into());
         for result in [runtime.sweep().await.map(drop), runtime.close().await] {
             assert_fails!(result, Error::Leaked(left) if left.len() == 1 && left[0].sandbox == stray);
@@ -139,7 +139,7 @@ async fn a_sweep_has_one_deadline_and_its_destroys_go_on() {
         while scene.count("SandboxTerminate*") == 0 {
             assert_fails!(
                 runtime.sweep().await,
-                Error::DeadlineExceeded { operation: "sweep", .. }
+                Error::DeadlineExceeded { operation: Operation::Sweep, .. }
             );
         }
         scene.fake.clear_faults();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use modal_client::{Error, OwnedSandbox, SandboxState};
+use modal_client::{Error, Operation, OwnedSandbox, SandboxState};
 use serde_json::json;
 
 use crate::{SHORT, Scene, assert_fails, builder, on_each_backend};
@@ -50,7 +50,7 @@ async fn a_page_that_fails_or_hangs_is_an_error_and_never_a_short_list() {
         // On a slow machine, the deadline can pass before the second page is asked for.
         while !scene.fake.unfired_faults().is_empty() {
             let count = scene.runtime.find().timeout(SHORT * 3).count().await;
-            assert_fails!(count, Error::DeadlineExceeded { operation: "lookup", .. });
+            assert_fails!(count, Error::DeadlineExceeded { operation: Operation::Lookup, .. });
         }
     })
     .await;

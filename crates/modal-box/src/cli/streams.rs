@@ -7,7 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use modal_client::{Child, ChildOutput, ChildStdin, Error, Outcome};
+use modal_client::{Child, ChildOutput, ChildStdin, Error, Operation, Outcome};
 use tokio::{
     io::AsyncWriteExt,
     sync::{SetOnce, mpsc},
@@ -106,7 +106,7 @@ impl Watch {
                     // If the writer has failed, it says why.
                     Ok(Some(chunk)) => drop(sender.send(chunk).await),
                     Ok(None) => break Ok(None),
-                    Err(Error::DeadlineExceeded { operation: "exec", .. }) => {
+                    Err(Error::DeadlineExceeded { operation: Operation::Exec, .. }) => {
                         break Ok(Some(Outcome::TimedOut));
                     }
                     Err(Error::SandboxGone { end, .. }) => {

@@ -113,7 +113,9 @@ impl Images {
 /// The image with this name, if there is one.
 pub(super) async fn published(app: &App, name: &str) -> Result<Option<Image>> {
     match Image::from_name(name).build(app).await {
-        Err(Error::NotFound(rpc)) if rpc.method() == "ImageGetByTag" => Ok(None),
+        Err(Error::NotFound(rpc)) if rpc.method() == modal_client::Method::ImageGetByTag => {
+            Ok(None)
+        }
         result => Ok(Some(result?)),
     }
 }

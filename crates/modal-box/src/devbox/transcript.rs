@@ -1,7 +1,7 @@
 //! One stream of a script's output, in bounded memory.
 
 use memchr::memmem;
-use modal_client::{ChildOutput, Container, Error};
+use modal_client::{ChildOutput, Container, Error, Operation};
 
 use super::remote::check;
 
@@ -36,7 +36,7 @@ impl Transcript {
             match stream.chunk().await {
                 Ok(Some(chunk)) => self.push(&chunk),
                 // The command's outcome reports a timeout.
-                Ok(None) | Err(Error::DeadlineExceeded { operation: "exec", .. }) => break,
+                Ok(None) | Err(Error::DeadlineExceeded { operation: Operation::Exec, .. }) => break,
                 Err(error) => return Err(error),
             }
         }

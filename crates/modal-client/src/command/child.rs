@@ -13,7 +13,7 @@ use super::{
     reader::DRAIN_GRACE,
     stdin::{Pipe, Target},
 };
-use crate::{Container, Result};
+use crate::{Container, Operation, Result};
 
 /// A command that has started. Made by [`Command::spawn`](super::Command::spawn) or
 /// [`Container::attach`].
@@ -72,7 +72,8 @@ impl Child {
 
     /// How the command ended, or `None` while it runs.
     pub async fn poll(&self) -> Result<Option<Outcome>> {
-        let outcome = self.exec.container.within_exec_timeout("poll", self.exec.poll()).await;
+        let outcome =
+            self.exec.container.within_exec_timeout(Operation::Poll, self.exec.poll()).await;
         outcome.or_else(|error| Ok(Some(Outcome::SandboxLost(lost_sandbox(error)?))))
     }
 
@@ -114,7 +115,7 @@ impl Child {
     /// recognised by the variable `MODAL_CLIENT_COMMAND_ID`: if it clears its own environment, or
     /// another SDK started it, this is [`Error::KillFailed`](crate::Error::KillFailed).
     pub async fn kill(&self) -> Result<Outcome> {
-        self.exec.container.within_exec_timeout("kill", kill::kill(&self.exec)).await
+        self.exec.container.within_exec_timeout(Operation::Kill, kill::kill(&self.exec)).await
     }
 
     /// Leaves the command running with its stdin open, and returns its id.
@@ -129,7 +130,7 @@ impl Child {
     /// Opens the stdin of an attached command, after whatever was written before.
     pub async fn reopen_stdin(&mut self) -> Result<ChildStdin> {
         let status = self.exec.stdin_status();
-        let status = self.exec.container.within_exec_timeout("attach", status).await?;
+        let status = self.exec.container.within_exec_timeout(Operation::Attach, status).await?;
         let pipe = Pipe::new(Target::Command(self.exec.clone()), status.num_bytes_written);
         Ok(ChildStdin::new(self.pipe.insert(pipe).clone()))
     }

@@ -11,10 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use super::{Outcome, kill};
-use crate::{
-    Container, Error, Result, SandboxEnd, check,
-    transport::{SingleFlight, rpc},
-};
+use crate::{Container, Error, Result, SandboxEnd, check, session::Cached, transport::rpc};
 
 /// How long a timeout is held back, so that the command is dead when the caller hears of it.
 pub(super) const KILL_GRACE: Duration = Duration::from_secs(1);
@@ -60,7 +57,7 @@ pub(crate) struct Exec {
     pub id: CommandId,
     pub timeout: Option<Duration>,
     deadline: Option<Instant>,
-    outcome: SingleFlight<Outcome>,
+    outcome: Cached<Outcome>,
     /// Cancelled once the outcome is known.
     pub ended: CancellationToken,
 }

@@ -18,7 +18,12 @@ use modal_proto::router::{
 use tokio::{sync::SetOnce, time::sleep};
 
 use super::{exec::Exec, stdin::means_nobody_reads};
-use crate::{Error, Result, local::Source, transport::rpc};
+use crate::{
+    Error, Result,
+    handle::Router,
+    local::Source,
+    transport::{Attempt, Retry, Setback, rpc},
+};
 
 impl Exec {
     /// Sends all of `source` and then the end of input, resuming after a break. If the source
@@ -31,7 +36,7 @@ impl Exec {
             result = self.send_until_closed(&source, &unreadable) => match result {
                 // The command has most likely ended, and gets the time to say why.
                 Err(error) if means_nobody_reads(&error) => {
-                    sleep(self.container.handle.client.retry.request_timeout).await;
+                    sleep(self.container.handle.session.retry.request_timeout).await;
                     Err(error)
                 }
                 result => result,
@@ -50,26 +55,47 @@ impl Exec {
         source: &Source,
         unreadable: &Arc<SetOnce<Error>>,
     ) -> Result<()> {
-        let mut retry = self.container.handle.router().blocking().expecting_refusals();
-        let (rpc, mut offset) = (rpc!(router.task_exec_stdin_write_stream), 0);
-        loop {
-            let request = |task_id| {
-                let exec_id = self.id.on_wire().into();
-                let start = TaskExecStdinWriteStreamStart { task_id, exec_id, offset };
-                Payloads::new(start, source.clone(), unreadable.clone())
-            };
-            if retry.attempt(&rpc, request).await?.is_some() {
-                return Ok(());
-            }
-            let status = self.stdin_status().await?;
+        let handle = &self.container.handle;
+        let router = handle.router().blocking().expecting_refusals();
+        let mut feed = Feed { exec: self, source, unreadable, router, offset: None };
+        handle.session.new_retry().run(&mut feed).await
+    }
+}
+
+/// The stream of input. Each attempt goes on from what the command has received.
+struct Feed<'a> {
+    exec: &'a Exec,
+    source: &'a Source,
+    unreadable: &'a Arc<SetOnce<Error>>,
+    router: Router,
+    /// Where the latest attempt began.
+    offset: Option<u64>,
+}
+
+impl Attempt for Feed<'_> {
+    type Reply = ();
+    type Error = Error;
+
+    async fn attempt(&mut self, retry: &mut Retry) -> Result<(), Setback<Error>> {
+        let mut offset = 0;
+        if let Some(earlier) = self.offset {
+            let status = self.exec.stdin_status().await?;
             if status.closed {
                 return Ok(());
             }
-            if status.num_bytes_written > offset {
+            offset = status.num_bytes_written;
+            if offset > earlier {
                 retry.refill();
             }
-            offset = status.num_bytes_written;
         }
+        self.offset = Some(offset);
+        let request = |task_id| {
+            let exec_id = self.exec.id.on_wire().into();
+            let start = TaskExecStdinWriteStreamStart { task_id, exec_id, offset };
+            Payloads::new(start, self.source.clone(), self.unreadable.clone())
+        };
+        let rpc = rpc!(router.task_exec_stdin_write_stream);
+        self.router.attempt(retry, &rpc, request).await.map(drop)
     }
 }
 

@@ -12,7 +12,7 @@ use super::{
     CommandId, Outcome,
     exec::{Exec, lost_sandbox},
 };
-use crate::{Error, Result};
+use crate::{Error, Operation, Result};
 
 const MARK_VARIABLE: &str = "MODAL_CLIENT_COMMAND_ID";
 const SCRIPT: &str = include_str!("kill.sh");
@@ -60,7 +60,8 @@ fn round(exec: Arc<Exec>) -> BoxFuture<'static, Result<()>> {
             exec.container.command("sh").args(["-c", SCRIPT, "sh", &mark]).workdir("/");
         killer.killable = false;
         let run = async { killer.spawn().await?.wait_with_output().await };
-        let output = exec.container.handle.client.within("kill", ROUND_TIMEOUT, run).await?;
+        let output =
+            exec.container.handle.session.within(Operation::Kill, ROUND_TIMEOUT, run).await?;
         match output.outcome {
             Outcome::Exited(0) | Outcome::SandboxLost(_) => Ok(()),
             outcome => Err(Error::KillFailed {

@@ -1,6 +1,7 @@
 //! Commands in a sandbox, in the manner of `tokio::process`.
 
 mod child;
+mod container;
 mod exec;
 mod feed;
 mod kill;
@@ -15,6 +16,7 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use bytes::Bytes;
 pub use child::Child;
 pub(crate) use child::attach;
+pub use container::Container;
 pub use exec::CommandId;
 use futures_util::future::BoxFuture;
 use modal_proto::router::{TaskExecStartRequest, TaskExecStderrConfig, TaskExecStdoutConfig};
@@ -22,12 +24,10 @@ pub use outcome::Outcome;
 pub use output::{Captured, Output};
 pub use pty::Pty;
 pub use reader::ChildOutput;
-pub(crate) use reader::{Piece, Pieces};
 pub use stdin::ChildStdin;
-pub(crate) use stdin::Input;
 
 use self::{exec::Exec, kill::KillOnDrop};
-use crate::{Container, Error, Result, Secret, check, secret, transport::rpc};
+use crate::{Error, Operation, Result, Secret, check, secret, transport::rpc};
 
 /// A command to run in a sandbox. Made by [`Container::command`] or [`Container::script`].
 ///
@@ -175,15 +175,15 @@ impl Command {
         let handle = &self.container.handle;
         let budget = self.timeout.or(self.container.exec_timeout).unwrap_or(Duration::MAX);
         let env = kill::marked(self.env, &exec.id);
-        let sources = secret::sources(&handle.client, &self.secrets, &env);
-        request.secret_sources = handle.client.within("exec", budget, sources).await?;
+        let sources = secret::sources(&handle.session, &self.secrets, &env);
+        request.secret_sources = handle.session.within(Operation::Exec, budget, sources).await?;
 
         // A start that is cut short may still arrive, and then nobody would know its id.
         let mut guard = KillOnDrop::new(self.killable.then(|| exec.clone()));
         let start = handle.router().call(rpc!(router.task_exec_start), |task_id| {
             TaskExecStartRequest { task_id, ..request.clone() }
         });
-        let started = handle.client.within("exec", budget, start).await;
+        let started = handle.session.within(Operation::Exec, budget, start).await;
         if !started.as_ref().map_or_else(Error::is_retryable, |_| self.kill_on_drop) {
             guard.disarm();
         }

@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, ops::Deref};
 use futures_util::{StreamExt, stream};
 
 use super::{ChildOutput, Outcome, exec::lost_sandbox};
-use crate::{Error, Result, SandboxEnd};
+use crate::{Error, Operation, Result, SandboxEnd};
 
 /// How a command ended and what it wrote. After a timeout or a lost sandbox, that is what had
 /// arrived by then.
@@ -128,7 +128,7 @@ impl Collector {
             match chunk {
                 Ok(chunk) => self.push(index, &chunk),
                 // The command's outcome reports it.
-                Err(Error::DeadlineExceeded { operation: "exec", .. }) => {}
+                Err(Error::DeadlineExceeded { operation: Operation::Exec, .. }) => {}
                 Err(error) => lost = Some(lost_sandbox(error)?),
             }
         }

@@ -11,7 +11,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use futures_util::{
     StreamExt,
-    stream::{self, BoxStream, Fuse},
+    stream::{self, Fuse},
 };
 use modal_proto::router::{
     TaskExecStdioFileDescriptor as Descriptor, TaskExecStdioReadRequest, TaskExecStdioReadResponse,
@@ -22,7 +22,14 @@ use tokio::{
 };
 
 use super::{Outcome, exec::Exec};
-use crate::{Error, Result, sandbox::Resumable, transport::rpc};
+use crate::{
+    Error, Operation, Result,
+    handle::{
+        RouterStream,
+        stdio::{Piece, Pieces},
+    },
+    transport::rpc,
+};
 
 /// How long, in all, a stream waits for more once its command has timed out.
 pub(super) const DRAIN_GRACE: Duration = Duration::from_millis(500);
@@ -42,14 +49,6 @@ pub struct ChildOutput {
     failure: Option<Error>,
 }
 
-pub(crate) type Pieces = BoxStream<'static, Result<Piece>>;
-
-/// Some of a stream, and its offset in it.
-pub(crate) struct Piece {
-    pub start: u64,
-    pub data: Bytes,
-}
-
 impl ChildOutput {
     /// `open` gives the stream from an offset on.
     pub(crate) fn new(open: impl Fn(u64) -> Pieces + Send + Sync + 'static) -> Self {
@@ -66,7 +65,7 @@ impl ChildOutput {
 
     pub(super) fn of_command(exec: Arc<Exec>, descriptor: Descriptor) -> Self {
         Self::new(move |offset| {
-            let replies = exec.container.handle.resumable();
+            let replies = exec.container.handle.stream();
             let source =
                 Source { exec: exec.clone(), descriptor, offset, replies, drain_left: DRAIN_GRACE };
             let pieces = stream::try_unfold(source, |mut source| async move {
@@ -160,7 +159,7 @@ struct Source {
     exec: Arc<Exec>,
     descriptor: Descriptor,
     offset: u64,
-    replies: Resumable<TaskExecStdioReadResponse>,
+    replies: RouterStream<TaskExecStdioReadResponse>,
     drain_left: Duration,
 }
 
@@ -180,7 +179,7 @@ impl Source {
         let chunk = tokio::select! {
             biased;
             chunk = self.next() => chunk,
-            () = give_up => Err(exec.container.handle.client.deadline_exceeded("exec", timeout)),
+            () = give_up => Err(exec.container.handle.session.deadline_exceeded(Operation::Exec, timeout)),
         };
         let waited = draining_since.map(|since| since.elapsed()).unwrap_or_default();
         self.drain_left = drain_left.saturating_sub(waited);

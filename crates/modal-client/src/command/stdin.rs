@@ -11,12 +11,14 @@ use bytes::{Bytes, BytesMut};
 use modal_proto::router::TaskExecStdinWriteRequest;
 use parking_lot::Mutex;
 use tokio::{io::AsyncWrite, runtime::Handle, sync::SetOnce};
-use tonic::Code;
 
 use super::exec::Exec;
 use crate::{
-    Error, Result,
-    sandbox::{self, stdio},
+    Code, Error, Result,
+    handle::{
+        self,
+        stdio::{self, Input},
+    },
     transport::rpc,
 };
 
@@ -37,16 +39,7 @@ pub struct ChildStdin {
 
 pub(super) enum Target {
     Command(Arc<Exec>),
-    MainProcess(Arc<sandbox::Handle>),
-}
-
-/// One write.
-pub(crate) struct Input {
-    /// Counts the writes from 1.
-    pub index: u32,
-    pub offset: u64,
-    pub data: Bytes,
-    pub eof: bool,
+    MainProcess(Arc<handle::Handle>),
 }
 
 impl Target {
@@ -197,7 +190,7 @@ impl Pipe {
 
 pub(super) fn means_nobody_reads(error: &Error) -> bool {
     matches!(error, Error::SandboxGone { .. } | Error::NotFound(_))
-        || error.rpc().is_some_and(|rpc| rpc.is(Code::FailedPrecondition))
+        || error.rpc().is_some_and(|rpc| rpc.code() == Code::FailedPrecondition)
 }
 
 fn broken_pipe() -> io::Error {
@@ -209,7 +202,7 @@ impl ChildStdin {
         Self { pipe, close_on_drop: true }
     }
 
-    pub(crate) fn of_main_process(handle: Arc<sandbox::Handle>) -> Self {
+    pub(crate) fn of_main_process(handle: Arc<handle::Handle>) -> Self {
         Self::new(Pipe::new(Target::MainProcess(handle), 0))
     }
 

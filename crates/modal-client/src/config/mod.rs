@@ -4,14 +4,21 @@ mod sources;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, fs, time::Duration};
+use std::{fmt, fs, sync::Arc, time::Duration};
 
 use http::{HeaderValue, Uri};
 use hyper_util::client::proxy::matcher::Matcher;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use secrecy::{ExposeSecret, SecretString};
 
 use self::sources::Sources;
-use crate::{Backend, Client, Error, Result, RetryPolicy, transport::endpoint};
+use crate::{
+    Error, Notice, Result, RetryPolicy, check,
+    transport::{Listener, endpoint},
+};
 
 const DEFAULT_SERVER_URL: &str = "https://api.modal.com,https://api.modal2.com";
 const DEFAULT_ROUTER_IDLE: Duration = Duration::from_secs(30);
@@ -19,7 +26,16 @@ const DEFAULT_CLEANUP_WINDOW: Duration = Duration::from_secs(5);
 /// Modal's generic client type, and the version whose behaviour its JS and Go SDKs claim.
 const DEFAULT_IDENTITY: (u32, &str) = (7, "1.0.0");
 
-/// Builds a [`Client`].
+/// One of Modal's two sandbox backends. A handle works the same on both.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Backend {
+    /// The older one.
+    V1,
+    /// The default, which needs fewer round trips.
+    V2,
+}
+
+/// Builds a [`Client`](crate::Client).
 ///
 /// Nothing is read from the environment or from `~/.modal.toml` unless [`env`](Self::env) or
 /// [`vars`](Self::vars) is called. Then a value set here beats `MODAL_<KEY>`, which beats the
@@ -49,6 +65,7 @@ pub struct ClientBuilder {
     retry: Option<RetryPolicy>,
     extra_roots: Vec<Vec<u8>>,
     identity: Option<(u32, String)>,
+    listeners: Vec<Listener>,
 }
 
 /// Settings with every source merged and checked.
@@ -62,7 +79,8 @@ pub(crate) struct Config {
     pub router_idle_timeout: Option<Duration>,
     pub cleanup_window: Duration,
     pub retry: RetryPolicy,
-    pub extra_roots: Vec<Vec<u8>>,
+    pub extra_roots: RootCertStore,
+    pub listeners: Vec<Listener>,
     pub proxies: Matcher,
     pub client_type: HeaderValue,
     pub client_version: HeaderValue,
@@ -134,7 +152,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Sets how long [`Client::close`] keeps looking for the sandbox of a create that got no
+    /// Sets how long [`Client::close`](crate::Client::close) keeps looking for the sandbox of a create that got no
     /// answer, since it may land or be listed late. Default: 5 s.
     ///
     /// Until the client is closed, the search goes on for 16 times as long, or for a day if the
@@ -156,6 +174,18 @@ impl ClientBuilder {
         self
     }
 
+    /// Calls `listener` with Modal's warnings, and whenever a call waits because it is throttled.
+    ///
+    /// The listener runs inside the call, so it must not block.
+    ///
+    /// ```
+    /// let builder = modal_client::Client::builder().env().on_notice(|notice| eprintln!("{notice}"));
+    /// ```
+    pub fn on_notice(mut self, listener: impl Fn(&Notice) + Send + Sync + 'static) -> Self {
+        self.listeners.push(Arc::new(listener));
+        self
+    }
+
     /// Overrides the `x-modal-client-type` and `x-modal-client-version` headers, should Modal
     /// ask for others than `7` and `1.0.0`.
     pub fn identity(mut self, client_type: u32, version: impl Into<String>) -> Self {
@@ -163,12 +193,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Checks the settings and makes the client. No connection is opened yet.
-    pub fn build(self) -> Result<Client> {
-        Client::new(self.resolve()?)
-    }
-
-    fn resolve(mut self) -> Result<Config> {
+    pub(crate) fn resolve(mut self) -> Result<Config> {
         let sources = Sources::load(self.vars.unwrap_or_default(), self.profile)?;
         let (id, secret) = match &self.token {
             Some((id, secret)) => (id.expose_secret().into(), secret.expose_secret().into()),
@@ -194,9 +219,10 @@ impl ClientBuilder {
                 ..RetryPolicy::default()
             },
         };
-        retry.check()?;
+        check::positive("request_timeout", retry.request_timeout)?;
+        check::positive("deadline", retry.deadline)?;
         let cleanup_window = self.cleanup_window.unwrap_or(DEFAULT_CLEANUP_WINDOW);
-        crate::check::positive("cleanup_window", cleanup_window)?;
+        check::positive("cleanup_window", cleanup_window)?;
 
         if let Some(path) = sources.non_empty("extra_ca_cert_file") {
             let pem = fs::read(&path).map_err(|error| {
@@ -224,7 +250,8 @@ impl ClientBuilder {
             router_idle_timeout: Some(router_idle).filter(|timeout| !timeout.is_zero()),
             cleanup_window,
             retry,
-            extra_roots: self.extra_roots,
+            extra_roots: parse_roots(&self.extra_roots)?,
+            listeners: self.listeners,
             proxies: sources.proxies()?,
             client_type: client_type.into(),
             client_version: header("identity", &version)?,
@@ -240,6 +267,19 @@ impl fmt::Debug for ClientBuilder {
             .field("backend", &self.backend)
             .finish_non_exhaustive()
     }
+}
+
+fn parse_roots(pems: &[Vec<u8>]) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    for pem in pems {
+        let certificates = CertificateDer::pem_slice_iter(pem).flatten();
+        if let (0, _) = roots.add_parsable_certificates(certificates) {
+            return Err(Error::Config(
+                "the extra root certificates hold no PEM certificate".into(),
+            ));
+        }
+    }
+    Ok(roots)
 }
 
 fn header(key: &str, value: &str) -> Result<HeaderValue> {

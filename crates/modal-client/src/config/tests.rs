@@ -22,13 +22,13 @@ fn resolve(builder: ClientBuilder, file: &str, vars: &[(&str, &str)]) -> Result<
 }
 
 fn problem(file: &str, vars: &[(&str, &str)]) -> String {
-    let error = resolve(Client::builder(), file, vars).err().unwrap();
+    let error = resolve(ClientBuilder::default(), file, vars).err().unwrap();
     format!("{error} {error:?}")
 }
 
 #[test]
 fn the_active_profile_fills_the_settings() {
-    let config = resolve(Client::builder(), FILE, &[]).unwrap();
+    let config = resolve(ClientBuilder::default(), FILE, &[]).unwrap();
     assert_eq!(config.token_id, "ak-home");
     assert_eq!(config.environment, "from-file");
     assert_eq!(config.backend, Backend::V1);
@@ -39,18 +39,18 @@ fn the_active_profile_fills_the_settings() {
 #[test]
 fn an_argument_beats_a_variable_which_beats_the_file() {
     let vars = [("MODAL_ENVIRONMENT", "from-var")];
-    assert_eq!(resolve(Client::builder(), FILE, &vars).unwrap().environment, "from-var");
-    let builder = Client::builder().environment("from-arg");
+    assert_eq!(resolve(ClientBuilder::default(), FILE, &vars).unwrap().environment, "from-var");
+    let builder = ClientBuilder::default().environment("from-arg");
     assert_eq!(resolve(builder, FILE, &vars).unwrap().environment, "from-arg");
     let empty = [("MODAL_ENVIRONMENT", "")];
-    assert_eq!(resolve(Client::builder(), FILE, &empty).unwrap().environment, "");
+    assert_eq!(resolve(ClientBuilder::default(), FILE, &empty).unwrap().environment, "");
 }
 
 #[test]
 fn a_profile_is_chosen_by_argument_then_variable() {
     let vars = [("MODAL_PROFILE", "work")];
-    assert_eq!(resolve(Client::builder(), FILE, &vars).unwrap().token_id, "ak-work");
-    let builder = Client::builder().profile("home");
+    assert_eq!(resolve(ClientBuilder::default(), FILE, &vars).unwrap().token_id, "ak-work");
+    let builder = ClientBuilder::default().profile("home");
     assert_eq!(resolve(builder, FILE, &vars).unwrap().token_id, "ak-home");
     assert!(problem(FILE, &[("MODAL_PROFILE", "wrok")]).contains("one of: home, work"));
 }
@@ -65,7 +65,10 @@ fn an_unclear_choice_of_profile_is_refused() {
 #[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let file = format!("\u{feff}{}", FILE.replace('\n', " \r\n"));
-    assert_eq!(resolve(Client::builder(), &file, &[]).unwrap().token_secret, "as-home-canary");
+    assert_eq!(
+        resolve(ClientBuilder::default(), &file, &[]).unwrap().token_secret,
+        "as-home-canary"
+    );
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn a_syntax_error_gives_the_line_but_not_the_token_on_it() {
 
 #[test]
 fn without_a_source_nothing_is_read() {
-    assert!(matches!(Client::builder().build(), Err(Error::MissingCredentials)));
+    assert!(matches!(ClientBuilder::default().resolve(), Err(Error::MissingCredentials)));
 }
 
 #[test]
@@ -90,11 +93,4 @@ fn an_unsafe_or_empty_endpoint_is_refused() {
         let shown = problem(FILE, &[("MODAL_SERVER_URL", url)]);
         assert!(shown.contains("`server_url`") && !shown.contains("canary"), "{url}: {shown}");
     }
-}
-
-#[test]
-fn debug_shows_no_token() {
-    let builder = Client::builder().token("ak-canary", "as-canary").vars([("X", "canary")]);
-    let client = builder.clone().build().unwrap();
-    assert!(!format!("{builder:?} {client:?} {:?}", client.app("a")).contains("canary"));
 }

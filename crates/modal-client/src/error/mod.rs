@@ -1,13 +1,14 @@
 //! The one error type of the crate.
 
-mod rpc;
+mod operation;
+mod unconfirmed;
 
 use std::{fmt, io, path::Path, sync::Arc, time::Duration};
 
-pub use rpc::RpcError;
-pub(crate) use rpc::{Delivery, with_causes};
+pub use operation::Operation;
+pub use unconfirmed::{CREATE_TAG, Stray, Unconfirmed};
 
-use crate::{Capability, SandboxEnd, Unconfirmed};
+use crate::{Capability, Code, RpcError, SandboxEnd, transport::Delivery};
 
 /// The result of every fallible call in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -84,9 +85,10 @@ pub enum Error {
         "{operation} did not finish within its budget of {budget:?} \
          (each request is capped at {request_timeout:?})"
     )]
+    #[non_exhaustive]
     DeadlineExceeded {
         /// What was being done.
-        operation: &'static str,
+        operation: Operation,
         /// The time allowed for all of it.
         budget: Duration,
         /// The time allowed for any one request.
@@ -95,6 +97,7 @@ pub enum Error {
 
     /// An image did not build.
     #[error("image {image_id} failed to build: {message}{}", quoted_log(.log))]
+    #[non_exhaustive]
     ImageBuild {
         /// The layer that failed.
         image_id: String,
@@ -124,6 +127,7 @@ pub enum Error {
 
     /// A command was still running after an attempt to kill it.
     #[error("could not kill command {command_id}: {problem}; ending the sandbox will stop it")]
+    #[non_exhaustive]
     KillFailed {
         /// The command.
         command_id: String,
@@ -133,9 +137,10 @@ pub enum Error {
 
     /// The sandbox's file system refused an operation.
     #[error("cannot {operation} {path} in the sandbox: {message}")]
+    #[non_exhaustive]
     File {
         /// What was being done.
-        operation: &'static str,
+        operation: Operation,
         /// The path in the sandbox.
         path: String,
         /// The kind of refusal. `Unsupported` also stands for a program that the image lacks.
@@ -186,6 +191,7 @@ pub enum Error {
 
     /// Reading or writing something on this machine failed.
     #[error("{context}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// What was being read or written.
         context: String,
@@ -247,6 +253,22 @@ impl Error {
     }
 }
 
+impl From<RpcError> for Error {
+    fn from(rpc: RpcError) -> Self {
+        match (rpc.delivery(), rpc.code()) {
+            (Delivery::Misconfigured, _) => Self::Config(rpc.message().into()),
+            (Delivery::Garbled, _) => Self::Protocol(rpc.message().into()),
+            _ if rpc.retry_after().is_some() => Self::Throttled(rpc),
+            _ if rpc.is_transient() => Self::Unavailable(rpc),
+            (_, Code::Unauthenticated | Code::PermissionDenied) => Self::Auth(rpc),
+            (_, Code::NotFound) => Self::NotFound(rpc),
+            (_, Code::AlreadyExists) => Self::AlreadyExists(rpc),
+            (_, Code::ResourceExhausted) => Self::LimitReached(rpc),
+            _ => Self::Rejected(rpc),
+        }
+    }
+}
+
 impl From<Error> for io::Error {
     fn from(error: Error) -> Self {
         let kind = match &error {
@@ -260,8 +282,8 @@ impl From<Error> for io::Error {
 }
 
 /// Turns "does not exist" into `None`.
-pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
+pub(crate) fn found<T>(result: Result<T, impl Into<Error>>) -> Result<Option<T>> {
+    match result.map_err(Into::into) {
         Ok(value) => Ok(Some(value)),
         Err(Error::NotFound(_)) => Ok(None),
         Err(error) => Err(error),

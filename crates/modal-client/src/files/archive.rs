@@ -14,7 +14,7 @@ use tar::{Builder, EntryType, Header};
 
 use super::{Files, by_path, unpack::unpack};
 use crate::{
-    Error, Result,
+    Error, Operation, Result,
     local::{self, Source},
 };
 
@@ -40,7 +40,7 @@ impl Files {
     /// # Ok(()) });
     /// ```
     pub async fn upload_dir(&self, local: impl AsRef<Path>, path: &str) -> Result<()> {
-        let tool = self.shell("upload to", UNPACK, path)?;
+        let tool = self.shell(Operation::Upload, UNPACK, path)?;
         let root = local.as_ref().to_owned();
         tool.feed(local::blocking(move || pack_dir(&root)).await?).await
     }
@@ -51,7 +51,7 @@ impl Files {
     /// Nothing is written outside `local`, whatever the sandbox sends and wherever links point.
     /// It stops before the file that would take it past [`max_download`](Self::max_download).
     pub async fn download_dir(&self, path: &str, local: impl AsRef<Path>) -> Result<()> {
-        let chunks = self.shell("download", PACK, path)?.stream().await?;
+        let chunks = self.shell(Operation::Download, PACK, path)?.stream().await?;
         let (target, allowance) = (local.as_ref().to_owned(), self.max_download);
         local::consume(chunks, move |reader| {
             unpack(reader, &target, allowance).map_err(Error::writing(&target))
@@ -71,7 +71,8 @@ impl Files {
         }
         let to_pack = files.clone();
         let archive = local::blocking(move || pack_files(&to_pack).map_err(packing)).await?;
-        match self.shell("upload to", UNPACK, "/")?.feed(Source::Memory(archive.into())).await {
+        match self.shell(Operation::Upload, UNPACK, "/")?.feed(Source::Memory(archive.into())).await
+        {
             Err(Error::File { kind: ErrorKind::Unsupported, .. }) => {}
             result => return result,
         }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::Deserialize;
 
-use crate::{Error, Result, sandbox::server_time};
+use crate::{Error, Result, server_time::server_time};
 
 /// A file, a directory or a link in a sandbox.
 #[derive(Debug, Clone, PartialEq, Eq)]

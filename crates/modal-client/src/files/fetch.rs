@@ -5,7 +5,7 @@ use std::{io::ErrorKind, sync::OnceLock, time::Duration};
 use futures_util::{StreamExt, stream};
 
 use super::Files;
-use crate::{Error, Outcome, Result};
+use crate::{Error, Operation, Outcome, Result};
 
 const SCRIPT: &str = include_str!("fetch.sh");
 const FILES_AT_ONCE: usize = 4;
@@ -48,8 +48,8 @@ impl Files {
         };
         self.container
             .handle
-            .client
-            .within("fetch", self.timeout.unwrap_or(Duration::MAX), all)
+            .session
+            .within(Operation::Fetch, self.timeout.unwrap_or(Duration::MAX), all)
             .await
     }
 
@@ -74,7 +74,7 @@ impl Files {
     }
 
     async fn attempt(&self, path: &str, url: &str, parts: &str) -> Result<()> {
-        let tool = self.clone().timeout(ATTEMPT_TIMEOUT).shell("fetch", SCRIPT, path)?;
+        let tool = self.clone().timeout(ATTEMPT_TIMEOUT).shell(Operation::Fetch, SCRIPT, path)?;
         let output = tool.command.arg(parts).input(format!("{url}\n")).output().await?;
         // Errors name only the host, since a path can be a credential too.
         let host = host(url).unwrap_or_default();

@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Files;
-use crate::{Child, Command, Container, Error, Outcome, Output, Result, check, local::Source};
+use crate::{
+    Child, Command, Container, Error, Operation, Outcome, Output, Result, check, local::Source,
+};
 
 const HELPER: &str = "/__modal/.bin/modal-sandbox-fs-tools";
 /// The most that is gathered in memory: a whole file, or a directory's listing.
@@ -62,7 +64,7 @@ pub(super) struct Tool {
 #[derive(Clone)]
 pub(super) struct Task {
     container: Container,
-    operation: &'static str,
+    operation: Operation,
     path: String,
     timeout: Option<Duration>,
 }
@@ -70,26 +72,26 @@ pub(super) struct Task {
 impl Files {
     pub(super) fn helper(&self, request: Request<'_>) -> Result<Tool> {
         let (operation, path) = match request {
-            Request::ReadFile { path } => ("read", path),
-            Request::WriteFile { path } => ("write", path),
-            Request::ListFiles { path } => ("list", path),
-            Request::Stat { path } => ("stat", path),
-            Request::MakeDirectory { path, .. } => ("create", path),
-            Request::Remove { path, .. } => ("remove", path),
-            Request::Watch { path, .. } => ("watch", path),
+            Request::ReadFile { path } => (Operation::Read, path),
+            Request::WriteFile { path } => (Operation::Write, path),
+            Request::ListFiles { path } => (Operation::List, path),
+            Request::Stat { path } => (Operation::Stat, path),
+            Request::MakeDirectory { path, .. } => (Operation::Create, path),
+            Request::Remove { path, .. } => (Operation::Remove, path),
+            Request::Watch { path, .. } => (Operation::Watch, path),
         };
         let json = serde_json::to_string(&request).map_err(|why| Error::invalid("path", why))?;
         self.tool(self.container.command(HELPER).arg(json), operation, path)
     }
 
     /// For what the helper cannot do. The script gets `path` as `$1`.
-    pub(super) fn shell(&self, operation: &'static str, script: &str, path: &str) -> Result<Tool> {
+    pub(super) fn shell(&self, operation: Operation, script: &str, path: &str) -> Result<Tool> {
         let command = self.container.command("sh").args(["-c", script, "sh", path]);
         // In English, its complaints tell the kind of failure.
         self.tool(command.env("LC_ALL", "C").workdir("/"), operation, path)
     }
 
-    fn tool(&self, mut command: Command, operation: &'static str, path: &str) -> Result<Tool> {
+    fn tool(&self, mut command: Command, operation: Operation, path: &str) -> Result<Tool> {
         check::absolute("path", path)?;
         let Self { container, timeout, .. } = self.clone();
         if let Some(timeout) = timeout {
@@ -174,11 +176,11 @@ impl Task {
             Outcome::Exited(0) => Ok(()),
             Outcome::SandboxLost(end) => Err(handle.gone(end.clone())),
             Outcome::TimedOut => Err(handle
-                .client
+                .session
                 .deadline_exceeded(self.operation, self.timeout.unwrap_or_default())),
             outcome => Err(match complaint(outcome, &output.stderr) {
                 // The helper's word for a parent that is a file.
-                (ErrorKind::AlreadyExists, message) if self.operation == "write" => {
+                (ErrorKind::AlreadyExists, message) if self.operation == Operation::Write => {
                     self.error(ErrorKind::NotADirectory, message)
                 }
                 (kind, message) => self.error(kind, message),

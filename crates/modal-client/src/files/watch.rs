@@ -12,7 +12,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
 use super::{Files, entry::garbled, tool::Request};
-use crate::{Error, Result, check};
+use crate::{Error, Operation, Result, check};
 
 /// Far more than two of the longest paths take.
 const MAX_EVENT_BYTES: u64 = 1 << 20;
@@ -144,7 +144,7 @@ impl Watch {
     async fn first_event(&self, events: &mut Stream) -> Result<Option<FileEvent>> {
         for pause in PAUSES_MS.map(Duration::from_millis) {
             // If this fails for a reason that matters, the watch fails too, and says why.
-            let _ = self.files.shell("watch", OPEN, &self.path)?.command.status().await;
+            let _ = self.files.shell(Operation::Watch, OPEN, &self.path)?.command.status().await;
             if let Ok(first) = tokio::time::timeout(pause, events.try_next()).await {
                 return first;
             }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Files, tool::Request};
-use crate::{Error, Result, local::Source};
+use crate::{Error, Operation, Result, local::Source};
 
 const PIECE_BYTES: usize = 256 << 10;
 
@@ -63,7 +63,7 @@ impl Files {
     /// The file changes only once all of `contents` has arrived. A write that has begun is
     /// finished in the background if the future is dropped.
     pub async fn write_in_place(&self, path: &str, contents: impl Into<Bytes>) -> Result<()> {
-        let tool = self.shell("write", IN_PLACE, path)?;
+        let tool = self.shell(Operation::Write, IN_PLACE, path)?;
         let child = tool.command.input(contents).spawn().await?;
         tool.task.judge(&child.wait_with_output().await?)
     }

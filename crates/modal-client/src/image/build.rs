@@ -6,7 +6,7 @@ use futures_util::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
 use tokio::sync::mpsc;
 
 use super::{Image, logs::LogSink};
-use crate::{App, Result};
+use crate::{Result, app::AppRef};
 
 /// An image to be built. Made by [`Image::build`]; await it to get the built image.
 ///
@@ -24,7 +24,7 @@ use crate::{App, Result};
 #[must_use = "nothing is built until this is awaited"]
 pub struct ImageBuild {
     image: Image,
-    app: App,
+    app: AppRef,
     log: LogSink,
 }
 
@@ -39,7 +39,7 @@ pub enum BuildEvent {
 }
 
 impl ImageBuild {
-    pub(super) fn new(image: Image, app: App) -> Self {
+    pub(crate) fn new(image: Image, app: AppRef) -> Self {
         Self { image, app, log: LogSink::default() }
     }
 

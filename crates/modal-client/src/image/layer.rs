@@ -14,7 +14,7 @@ use super::{
     registry::Login,
 };
 use crate::{
-    App, Error, Result, Secret, check, sandbox::gpu_config, secret, secret::Vars,
+    Error, Result, Secret, app::AppRef, check, gpu::gpu_config, secret, secret::Vars,
     volume::VolumeMounts,
 };
 
@@ -162,14 +162,14 @@ impl Plan {
     /// Uploads and looks up what the layer needs, while its parent builds.
     pub async fn request(
         &self,
-        app: &App,
+        app: &AppRef,
         parent: impl Future<Output = Result<Option<String>>>,
     ) -> Result<api::ImageGetOrCreateRequest> {
         let settings = &self.settings;
         let mount = async {
             match (&self.context, &self.python) {
                 (Some(files), _) => mount::create(app, files).await,
-                (_, Some(python)) => python.mount_id(&app.client).await,
+                (_, Some(python)) => python.mount_id(&app.session).await,
                 _ => Ok(String::new()),
             }
         };
@@ -179,7 +179,7 @@ impl Plan {
             mount,
             async { login.await.transpose() },
             secret::ids(app, &settings.secrets),
-            settings.volumes.resolve(&app.client),
+            settings.volumes.resolve(&app.session),
         )?;
         let base = parent.map(|image_id| api::BaseImage { image_id, docker_tag: "base".into() });
         let file = |data| api::ImageContextFile { filename: REQUIREMENTS.into(), data };
@@ -204,7 +204,7 @@ impl Plan {
             app_id: app.id().await?,
             force_build: settings.force.is_some(),
             namespace: namespace.into(),
-            builder_version: app.client.image_builder_version().await?,
+            builder_version: app.session.image_builder_version().await?,
             ..Default::default()
         })
     }

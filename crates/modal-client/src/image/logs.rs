@@ -5,8 +5,9 @@ use std::{fmt, sync::Arc, time::Duration};
 use modal_proto::api::{self, generic_result::GenericStatus};
 
 use crate::{
-    Client, Error, Result,
-    transport::{FOLLOW_HOLD, Follow, rpc},
+    Error, Result,
+    session::Session,
+    transport::{FOLLOW_HOLD, Resumable, rpc},
 };
 
 /// How much of the end of its log a failed build quotes.
@@ -27,7 +28,7 @@ impl fmt::Debug for LogSink {
 
 /// `known` is the result that the request for the layer returned.
 pub(super) async fn await_success(
-    client: &Client,
+    session: &Session,
     image_id: &str,
     known: Option<api::GenericResult>,
     sink: &LogSink,
@@ -40,12 +41,12 @@ pub(super) async fn await_success(
         tail.drain(..tail.ceil_char_boundary(tail.len().saturating_sub(QUOTED_BYTES)));
     };
     let result = match known.filter(|result| result.status != 0) {
-        None => follow(client, image_id, false, on_text).await?,
+        None => follow(session, image_id, false, on_text).await?,
         Some(result) if result.status() == GenericStatus::Success => result,
         Some(failure) => {
             // The failure is the news, with or without its log.
             let _ =
-                tokio::time::timeout(LOG_TIMEOUT, follow(client, image_id, true, on_text)).await;
+                tokio::time::timeout(LOG_TIMEOUT, follow(session, image_id, true, on_text)).await;
             failure
         }
     };
@@ -60,7 +61,7 @@ pub(super) async fn await_success(
 }
 
 async fn follow(
-    client: &Client,
+    session: &Session,
     image_id: &str,
     include_logs_for_finished: bool,
     mut on_text: impl FnMut(&str),
@@ -71,9 +72,10 @@ async fn follow(
         last_entry_id: String::new(),
         include_logs_for_finished,
     };
-    let mut replies = Follow::new(client.clone());
+    let mut replies = Resumable::new(session.new_retry());
     loop {
-        let reply = replies.next(rpc!(image_join_streaming), &request).await?;
+        let call = session.call(rpc!(image_join_streaming), request.clone());
+        let Some(reply) = replies.next(call.held_for(FOLLOW_HOLD)).await? else { continue };
         reply.task_logs.iter().filter(|it| !it.data.is_empty()).for_each(|it| on_text(&it.data));
         if let Some(result) = reply.result.filter(|result| result.status != 0) {
             return Ok(result);

@@ -1,7 +1,7 @@
 //! Images that sandboxes start from.
 
+mod blob;
 mod build;
-mod cache;
 pub(crate) mod dockerfile;
 mod layer;
 mod logs;
@@ -20,7 +20,7 @@ use std::{
 };
 
 pub use build::{BuildEvent, ImageBuild};
-pub(crate) use cache::ImageCache;
+pub(crate) use named::{delete, publish};
 pub use registry::Registries;
 pub(crate) use resolve::Resolved;
 
@@ -29,7 +29,7 @@ use self::{
     manifest::LocalFiles,
     registry::{Auth, Login},
 };
-use crate::{App, Error, Result, Secret, check};
+use crate::{Error, Result, Secret, check};
 
 const DEFAULT_PYTHON: &str = "3.13";
 
@@ -158,11 +158,6 @@ impl Image {
             Some(Start::Id(id) | Start::Built { id, .. }) if is_unchanged => Some(id),
             _ => None,
         }
-    }
-
-    /// Builds the image in `app` ahead of need. Await the result, or stream its log.
-    pub fn build(&self, app: &App) -> ImageBuild {
-        ImageBuild::new(self.clone(), app.clone())
     }
 
     pub(crate) fn built(id: String, mount_ids: Vec<String>) -> Self {

@@ -2,20 +2,23 @@
 
 use std::{collections::HashSet, future::ready, io};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use md5::Md5;
 use modal_proto::api::{self, mount_put_file_request::DataOneof};
 use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
-use tonic::Code;
 
-use super::manifest::{Entry, Manifest};
+use super::{
+    blob::{self, Content},
+    manifest::{Entry, Manifest},
+};
 use crate::{
-    App, Client, Error, Result, RpcError,
-    error::{Delivery, required},
+    Code, Error, Method, Result, RpcError,
+    app::AppRef,
+    error::required,
     local::Source,
-    transport::{Content, Retry, rpc},
+    session::Session,
+    transport::{Attempt, ControlCall, Delivery, Retry, Setback, rpc},
 };
 
 /// From this size on, a file goes to an object store.
@@ -26,11 +29,11 @@ const CALLS_AT_ONCE: usize = 64;
 /// What all uploads of one mount may hold in memory.
 const BYTES_AT_ONCE: usize = 32 << 20;
 
-pub(super) async fn create(app: &App, manifest: &Manifest) -> Result<String> {
-    let client = &app.client;
+pub(super) async fn create(app: &AppRef, manifest: &Manifest) -> Result<String> {
+    let session = &app.session;
     let mut seen = HashSet::new();
     let distinct: Vec<_> = manifest.0.iter().filter(|entry| seen.insert(entry.sha256)).collect();
-    let checks: Vec<_> = distinct.chunks(HASHES_PER_CHECK).map(|it| check(client, it)).collect();
+    let checks: Vec<_> = distinct.chunks(HASHES_PER_CHECK).map(|it| check(session, it)).collect();
     let replies: Vec<_> =
         stream::iter(checks).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
     let checked_at = replies.iter().filter_map(|reply| reply.checked_at);
@@ -42,7 +45,7 @@ pub(super) async fn create(app: &App, manifest: &Manifest) -> Result<String> {
     let memory = &Semaphore::new(BYTES_AT_ONCE);
     let uploads = stream::iter(wanted).map(|entry| async move {
         let _share = memory.acquire_many(entry.size.min(BLOB_BYTES) as u32).await;
-        upload(client, &entry).await
+        upload(session, &entry).await
     });
     uploads.buffer_unordered(CALLS_AT_ONCE).try_collect::<()>().await?;
 
@@ -59,19 +62,19 @@ pub(super) async fn create(app: &App, manifest: &Manifest) -> Result<String> {
         earliest_checked_at,
         ..Default::default()
     };
-    required(client.call(rpc!(mount_get_or_create), request).send().await?.mount_id, "mount id")
+    required(session.call(rpc!(mount_get_or_create), request).send().await?.mount_id, "mount id")
 }
 
 async fn check(
-    client: &Client,
+    session: &Session,
     entries: &[&Entry],
 ) -> Result<api::MountBatchedCheckExistenceResponse> {
     let sha256_hex_hashes = entries.iter().map(|entry| hex::encode(entry.sha256)).collect();
     let request = api::MountBatchedCheckExistenceRequest { sha256_hex_hashes };
-    client.call(rpc!(mount_batched_check_existence), request).send().await
+    Ok(session.call(rpc!(mount_batched_check_existence), request).send().await?)
 }
 
-async fn upload(client: &Client, entry: &Entry) -> Result<()> {
+async fn upload(session: &Session, entry: &Entry) -> Result<()> {
     let source = Source::open(&entry.local).await?;
     let is_blob = entry.size >= BLOB_BYTES;
     let (mut sha256, mut md5, mut data) = (Sha256::new(), Md5::new(), Vec::new());
@@ -91,27 +94,35 @@ async fn upload(client: &Client, entry: &Entry) -> Result<()> {
         return Err(Error::reading(&entry.local)(cause));
     }
     let content = Content { source, offset: 0, length: entry.size, md5: md5.finalize().into() };
-    let data = match is_blob {
-        true => DataOneof::DataBlobId(upload_blob(client, entry, &content).await?),
-        false => DataOneof::Data(data.into()),
+    let data = if is_blob {
+        DataOneof::DataBlobId(blob::upload(session, &content, &entry.sha256).await?)
+    } else {
+        DataOneof::Data(data.into())
     };
     let request =
         api::MountPutFileRequest { sha256_hex: hex::encode(entry.sha256), data_oneof: Some(data) };
-    let mut retry = Retry::new(client.retry);
-    while !client.call(rpc!(mount_put_file), request.clone()).send().await?.exists {
-        let message = format!("{} is not stored yet", entry.local.display());
-        let error = RpcError::new("MountPutFile", Code::Unavailable, message, Delivery::Sent);
-        retry.pause(error).await?;
-    }
-    Ok(())
+    let mut put = PutFile { call: session.call(rpc!(mount_put_file), request), entry };
+    Ok(session.new_retry().run(&mut put).await?)
 }
 
-async fn upload_blob(client: &Client, entry: &Entry, content: &Content) -> Result<String> {
-    let request = api::BlobCreateRequest {
-        content_md5: BASE64_STANDARD.encode(content.md5),
-        content_sha256_base64: BASE64_STANDARD.encode(entry.sha256),
-        content_length: entry.size as i64,
-    };
-    let offer = client.call(rpc!(blob_create), request).send().await?;
-    client.shared.blobs.upload(client.retry, offer, content).await
+/// A put, which is repeated until Modal says that it has stored the file.
+struct PutFile<'a> {
+    call: ControlCall<'a, api::MountPutFileRequest, api::MountPutFileResponse>,
+    entry: &'a Entry,
+}
+
+impl Attempt for PutFile<'_> {
+    type Reply = ();
+    type Error = RpcError;
+
+    async fn attempt(&mut self, retry: &mut Retry) -> Result<(), Setback<RpcError>> {
+        if self.call.attempt(retry).await?.exists {
+            return Ok(());
+        }
+        // Under the same key, Modal could give the same answer for ever.
+        self.call.renew_idempotency_key();
+        let message = format!("{} is not stored yet", self.entry.local.display());
+        let error = RpcError::new(Method::MountPutFile, Code::Unavailable, message, Delivery::Sent);
+        Err(Setback::Failed(error))
+    }
 }

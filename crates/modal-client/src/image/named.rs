@@ -4,31 +4,30 @@ use modal_proto::api;
 
 use super::{Image, Start};
 use crate::{
-    Client, Error, Result, check,
+    Error, Result, check,
     error::{found, required},
+    session::Session,
     transport::rpc,
 };
 
-impl Client {
-    /// Makes `name`, of the form `[environment/]name[:tag]`, stand for a built image.
-    pub async fn publish_image(&self, image: &Image, name: &str) -> Result<()> {
-        let tag = full_tag(name, &self.environment)?;
-        let image_id = image.existing_id(self).await?;
-        let request = api::ImagePublishRequest { image_id, tag, ..Default::default() };
-        self.call(rpc!(image_publish), request).send().await.map(drop)
-    }
+pub(crate) async fn publish(session: &Session, image: &Image, name: &str) -> Result<()> {
+    let tag = full_tag(name, &session.environment)?;
+    let image_id = image.existing_id(session).await?;
+    let request = api::ImagePublishRequest { image_id, tag, ..Default::default() };
+    session.call(rpc!(image_publish), request).send().await?;
+    Ok(())
+}
 
-    /// Deletes an image or a snapshot, but not the layers below it. Says whether there was one.
-    pub async fn delete_image(&self, id: &str) -> Result<bool> {
-        check_id(id)?;
-        let call = self.call(rpc!(image_delete), api::ImageDeleteRequest { image_id: id.into() });
-        Ok(found(call.send().await)?.is_some())
-    }
+/// Returns false if Modal says that it does not know the id.
+pub(crate) async fn delete(session: &Session, id: &str) -> Result<bool> {
+    check_id(id)?;
+    let call = session.call(rpc!(image_delete), api::ImageDeleteRequest { image_id: id.into() });
+    Ok(found(call.send().await)?.is_some())
 }
 
 impl Image {
     /// The id, for a use that cannot build and has no place for mounts.
-    pub(crate) async fn existing_id(&self, client: &Client) -> Result<String> {
+    pub(crate) async fn existing_id(&self, session: &Session) -> Result<String> {
         self.check()?;
         if self.has_mounts() {
             let problem = "files from add_local_file or add_local_dir are not part of the image; \
@@ -37,23 +36,23 @@ impl Image {
         }
         match (self.id(), &self.start) {
             (Some(id), _) => Ok(id.into()),
-            (None, Some(start)) if self.layers.is_empty() => look_up(client, start).await,
+            (None, Some(start)) if self.layers.is_empty() => look_up(session, start).await,
             _ => Err(Error::invalid("image", "it is not built; use what its build() returns")),
         }
     }
 }
 
-pub(super) async fn look_up(client: &Client, start: &Start) -> Result<String> {
+pub(super) async fn look_up(session: &Session, start: &Start) -> Result<String> {
     let id = match start {
         Start::Built { id, .. } => id.clone(),
         Start::Id(id) => {
             let request = api::ImageFromIdRequest { image_id: id.clone() };
-            client.call(rpc!(image_from_id), request).send().await?.image_id
+            session.call(rpc!(image_from_id), request).send().await?.image_id
         }
         Start::Name(name) => {
-            let tag = full_tag(name, &client.environment)?;
+            let tag = full_tag(name, &session.environment)?;
             let request = api::ImageGetByTagRequest { tag, ..Default::default() };
-            client.call(rpc!(image_get_by_tag), request).send().await?.image_id
+            session.call(rpc!(image_get_by_tag), request).send().await?.image_id
         }
     };
     required(id, "image id")

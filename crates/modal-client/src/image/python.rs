@@ -3,7 +3,7 @@
 use modal_proto::api::{self, DeploymentNamespace};
 
 use super::layer::BOOKWORM_BUILDER;
-use crate::{Client, Error, Result, error::required, transport::rpc};
+use crate::{Error, Result, error::required, session::Session, transport::rpc};
 
 /// Each as its release and its version, for builders up to 2025.06 and for later ones.
 const OLDER: &[(&str, &str)] = &[
@@ -57,16 +57,19 @@ impl Python {
             .chain([format!("ENV TERMINFO_DIRS={terminfo}")])
     }
 
-    pub async fn mount_id(&self, client: &Client) -> Result<String> {
+    pub async fn mount_id(&self, session: &Session) -> Result<String> {
         let request = api::MountGetOrCreateRequest {
             deployment_name: format!(
                 "python-build-standalone.{}.{}-gnu{}",
                 self.release, self.version, self.suffix
             ),
             namespace: DeploymentNamespace::Global.into(),
-            environment_name: client.environment.to_string(),
+            environment_name: session.environment.to_string(),
             ..Default::default()
         };
-        required(client.call(rpc!(mount_get_or_create), request).send().await?.mount_id, "mount id")
+        required(
+            session.call(rpc!(mount_get_or_create), request).send().await?.mount_id,
+            "mount id",
+        )
     }
 }

@@ -6,7 +6,7 @@ use modal_proto::api::ImageRegistryConfig;
 pub(super) use modal_proto::api::RegistryAuthType as Auth;
 
 use super::Image;
-use crate::{App, Error, Result, Secret};
+use crate::{Error, Result, Secret, app::AppRef};
 
 const AWS_KEYS: [&str; 3] = ["AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_REGION"];
 const PASSWORD_KEYS: [&str; 2] = ["REGISTRY_USERNAME", "REGISTRY_PASSWORD"];
@@ -20,7 +20,7 @@ pub(super) struct Login {
 }
 
 impl Login {
-    pub async fn config(&self, app: &App) -> Result<ImageRegistryConfig> {
+    pub async fn config(&self, app: &AppRef) -> Result<ImageRegistryConfig> {
         let secret = self.secret.store(app).await?;
         let auth = self.auth.map_or_else(|| infer(&secret.keys), Ok)?;
         Ok(ImageRegistryConfig { registry_auth_type: auth.into(), secret_id: secret.id })

@@ -9,13 +9,20 @@ use futures_util::{
 
 use super::{
     Image, Start,
-    cache::{Key, Slot},
     layer::Plan,
     logs::{self, LogSink},
     manifest::{LocalFiles, Manifest},
     mount, named,
 };
-use crate::{App, Client, Error, Result, error::required, local, transport::rpc};
+use crate::{
+    Error, Method, Result,
+    app::AppRef,
+    error::required,
+    local,
+    session::Session,
+    session::{Key, Slot},
+    transport::rpc,
+};
 
 /// What a sandbox is created from.
 #[derive(Debug)]
@@ -34,16 +41,16 @@ struct Used {
 }
 
 impl Used {
-    fn slot(&mut self, client: &Client, key: Key) -> Slot {
-        let slot = client.shared.images.slot(key);
+    fn slot(&mut self, session: &Session, key: Key) -> Slot {
+        let slot = session.shared.images.slot(key);
         self.any_cached |= slot.id.peek().is_some();
         self.slots.push(slot.clone());
         slot
     }
 
-    fn forget(&self, client: &Client) -> bool {
+    fn forget(&self, session: &Session) -> bool {
         if self.any_cached {
-            client.shared.images.forget(&self.slots);
+            session.shared.images.forget(&self.slots);
         }
         self.any_cached
     }
@@ -51,23 +58,23 @@ impl Used {
 
 impl Resolved {
     /// For when Modal no longer knows an id. Says whether resolving again can give other ones.
-    pub fn forget(&self, client: &Client) -> bool {
-        self.used.forget(client)
+    pub fn forget(&self, session: &Session) -> bool {
+        self.used.forget(session)
     }
 }
 
 impl Image {
-    pub(crate) async fn resolve(&self, app: &App) -> Result<Resolved> {
+    pub(crate) async fn resolve(&self, app: &AppRef) -> Result<Resolved> {
         self.resolve_logging(app, LogSink::default()).await
     }
 
-    pub(super) async fn resolve_logging(&self, app: &App, log: LogSink) -> Result<Resolved> {
+    pub(super) async fn resolve_logging(&self, app: &AppRef, log: LogSink) -> Result<Resolved> {
         self.check()?;
         let mut used = Used::default();
         let (image_id, mount_ids) = match self.ids(app, &log, &mut used).await {
             // A cached parent has vanished. A missing secret or volume fails in another call.
             Err(Error::NotFound(rpc))
-                if rpc.method() == "ImageGetOrCreate" && used.forget(&app.client) =>
+                if rpc.method() == Method::ImageGetOrCreate && used.forget(&app.session) =>
             {
                 used = Used::default();
                 self.ids(app, &log, &mut used).await?
@@ -79,19 +86,19 @@ impl Image {
 
     async fn ids(
         &self,
-        app: &App,
+        app: &AppRef,
         log: &LogSink,
         used: &mut Used,
     ) -> Result<(String, Vec<String>)> {
-        let client = &app.client;
+        let session = &app.session;
         let start = async {
             match &self.start {
-                Some(start) => named::look_up(client, start).await.map(Some),
+                Some(start) => named::look_up(session, start).await.map(Some),
                 None => Ok(None),
             }
         };
         let (app_id, start, plans, mounts) =
-            tokio::try_join!(app.id(), start, self.plans(client), scan(self.mounts.clone()))?;
+            tokio::try_join!(app.id(), start, self.plans(session), scan(self.mounts.clone()))?;
 
         // An App lies in one environment, so its id stands for both.
         let mut key = Key::of((&app_id, &start));
@@ -101,13 +108,13 @@ impl Image {
             force = plan.settings.force.or(force);
             plan.settings.force = force;
             key = Key::of((key, &plan));
-            let (slot, app, log) = (used.slot(client, key), app.clone(), log.clone());
+            let (slot, app, log) = (used.slot(session, key), app.clone(), log.clone());
             // Nothing below a cached layer is ever polled.
             let build = move || build(app, plan, top, log);
             top = async move { slot.id.get(build).await.map(Some) }.boxed();
         }
         let mounts = mounts.into_iter().map(|files| {
-            let (slot, app) = (used.slot(client, Key::of((&app_id, &files))), app.clone());
+            let (slot, app) = (used.slot(session, Key::of((&app_id, &files))), app.clone());
             async move { slot.id.get(|| async move { mount::create(&app, &files).await }).await }
         });
         let (image_id, mut mount_ids) = tokio::try_join!(top, try_join_all(mounts))?;
@@ -117,11 +124,11 @@ impl Image {
         Ok((required(image_id.unwrap_or_default(), "image id")?, mount_ids))
     }
 
-    async fn plans(&self, client: &Client) -> Result<Vec<Plan>> {
+    async fn plans(&self, session: &Session) -> Result<Vec<Plan>> {
         if self.layers.is_empty() {
             return Ok(Vec::new());
         }
-        let (layers, builder) = (self.layers.clone(), client.image_builder_version().await?);
+        let (layers, builder) = (self.layers.clone(), session.image_builder_version().await?);
         let plan = move || {
             let platform = layers[0].settings.platform.clone();
             let plans = layers.into_iter().map(|layer| layer.plan(&builder, &platform));
@@ -139,13 +146,13 @@ async fn scan(mounts: Vec<LocalFiles>) -> Result<Vec<Manifest>> {
 }
 
 async fn build(
-    app: App,
+    app: AppRef,
     plan: Plan,
     parent: BoxFuture<'static, Result<Option<String>>>,
     log: LogSink,
 ) -> Result<String> {
     let request = plan.request(&app, parent).await?;
-    let reply = app.client.call(rpc!(image_get_or_create), request).send().await?;
+    let reply = app.session.call(rpc!(image_get_or_create), request).send().await?;
     let image_id = required(reply.image_id, "image id")?;
-    logs::await_success(&app.client, &image_id, reply.result, &log).await.map(|()| image_id)
+    logs::await_success(&app.session, &image_id, reply.result, &log).await.map(|()| image_id)
 }

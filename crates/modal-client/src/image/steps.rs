@@ -170,6 +170,11 @@ impl Image {
         self.configure(|settings| settings.secrets.push(secret))
     }
 
+    /// Gives the latest step several secrets, in order.
+    pub fn with_secrets(self, secrets: impl IntoIterator<Item = Secret>) -> Self {
+        secrets.into_iter().fold(self, Self::with_secret)
+    }
+
     /// Mounts a volume while the latest step runs.
     pub fn with_volume(self, path: impl Into<String>, volume: Volume) -> Self {
         self.configure(|settings| settings.volumes.add(path.into(), volume))

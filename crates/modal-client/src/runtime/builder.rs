@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{
-    Capability, Owner, RateCard, Runtime, Settings, Support, cost::Ledger, recent::Recent,
-};
+use super::{Owner, RateCard, Runtime, Settings, cost::Ledger, recent::Recent};
 use crate::{
-    CREATE_TAG, Client, Error, Image, Lifetime, Result, SandboxOptions, check, cleanup::Cleanup,
+    CREATE_TAG, Capability, Client, Error, Image, Lifetime, Result, SandboxOptions, Support, check,
+    cleanup::Cleanup,
 };
 
 /// How long each of a runtime's operations may take, over all of its calls, pages and reads.
@@ -65,9 +64,9 @@ pub struct RuntimeBuilder {
 }
 
 impl RuntimeBuilder {
-    pub(super) fn new(client: Client, app: String, owner: Owner, lifetime: Lifetime) -> Self {
+    pub(super) fn new(mut client: Client, app: String, owner: Owner, lifetime: Lifetime) -> Self {
         // A scope of its own, so that closing one runtime leaves others on the client open.
-        let client = Client { cleanup: Cleanup::new(client.cleanup.window), ..client };
+        client.session.cleanup = Cleanup::new(client.session.cleanup.window);
         let settings = Settings {
             app: client.app(app),
             owner,

@@ -6,8 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{OwnedSandbox, Runtime, owner::Check};
 use crate::{
-    Error, Result, Sandbox, SandboxEnd, Stray, Unconfirmed,
-    cleanup::{Duty, leaked},
+    Error, Operation, Result, Sandbox, SandboxEnd, Stray, Unconfirmed,
+    cleanup::{CleanupGuard, leaked},
     error::found,
 };
 
@@ -29,7 +29,7 @@ impl Runtime {
     /// [`Error::Leaked`] lists those whose end could not be confirmed. At the deadline, the
     /// destroys that have begun go on in the background, and another sweep ends the rest.
     pub async fn sweep(&self) -> Result<usize> {
-        self.client().within("sweep", self.0.deadlines.sweep, self.destroy_all()).await
+        self.session().within(Operation::Sweep, self.0.deadlines.sweep, self.destroy_all()).await
     }
 
     async fn destroy_all(&self) -> Result<usize> {
@@ -88,7 +88,7 @@ impl Runtime {
                 (Some(_), None) => sandbox.handle.destroy(self.0.deadlines.poll_interval).await,
             }
         };
-        let end = self.client().within("destroy", self.0.deadlines.destroy, work).await?;
+        let end = self.session().within(Operation::Destroy, self.0.deadlines.destroy, work).await?;
         self.0.recent.remove(sandbox.id());
         Ok(end)
     }
@@ -144,12 +144,12 @@ impl Deref for SandboxGuard {
 #[derive(Debug)]
 struct EndOnDrop {
     target: Option<(Runtime, Check, Sandbox)>,
-    duty: Duty,
+    cleanup: CleanupGuard,
 }
 
 impl EndOnDrop {
     fn new(runtime: Runtime, check: Check, sandbox: Sandbox) -> Self {
-        Self { duty: Duty::to_end(&sandbox), target: Some((runtime, check, sandbox)) }
+        Self { cleanup: sandbox.handle.cleanup_guard(), target: Some((runtime, check, sandbox)) }
     }
 
     fn disarm(&mut self) {
@@ -160,9 +160,9 @@ impl EndOnDrop {
 impl Drop for EndOnDrop {
     fn drop(&mut self) {
         let Some((runtime, check, sandbox)) = self.target.take() else { return };
-        self.duty.hand_to(async move {
+        self.cleanup.spawn(async move {
             let destroy = || runtime.try_destroy(check, &sandbox);
-            no_longer_ours(runtime.client().cleanup.persist(destroy).await)
+            no_longer_ours(runtime.session().cleanup.persist(destroy).await)
         });
     }
 }

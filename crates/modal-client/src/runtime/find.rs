@@ -9,7 +9,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::{OwnedSandbox, Runtime};
-use crate::{ListedSandbox, Result, Tags, check, error::found};
+use crate::{ListedSandbox, Operation, Result, Tags, check, error::found};
 
 const CONCURRENT_POLLS: usize = 64;
 
@@ -64,6 +64,14 @@ impl Find {
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.labels.insert(key.into(), value.into());
         self
+    }
+
+    /// Requires all of these labels, besides those given before.
+    pub fn labels<K: Into<String>, V: Into<String>>(
+        self,
+        labels: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        labels.into_iter().fold(self, |find, (key, value)| find.label(key, value))
     }
 
     /// Skips the sandbox with this id.
@@ -141,7 +149,7 @@ impl Find {
             .try_filter_map(|row| ready(Ok(row)))
             .take(most)
             .boxed();
-        self.runtime.client().within("lookup", self.timeout, matches.try_collect()).await
+        self.runtime.session().within(Operation::Lookup, self.timeout, matches.try_collect()).await
     }
 }
 

@@ -12,9 +12,7 @@ use tokio_stream::Stream;
 
 use super::{OwnedSandbox, Runtime};
 use crate::{
-    Error, Lifetime, Result, SandboxOptions, Tags, check,
-    cleanup::Duty,
-    sandbox,
+    Error, Lifetime, Operation, Result, SandboxOptions, Tags, check, sandbox,
     sandbox::{Unclaimed, docker},
 };
 
@@ -69,6 +67,14 @@ impl Launch {
         self.configure(|options| options.tag(key, value))
     }
 
+    /// Adds several labels.
+    pub fn labels<K: Into<String>, V: Into<String>>(
+        self,
+        labels: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        self.configure(|options| options.tags(labels))
+    }
+
     /// Names the sandbox `<owner>-<name>`, which no other running one may be. Default: random.
     pub fn name(self, name: impl Into<String>) -> Self {
         self.configure(|options| options.name(name))
@@ -107,7 +113,7 @@ impl Launch {
     {
         let launched = self.create().boxed().await?;
         // Spans the moments between the launch, the guard and the destroy.
-        let _duty = Duty::to_end(&launched.sandbox);
+        let _cleanup = launched.sandbox.handle.cleanup_guard();
         let guard = launched.claim().guard();
         let sandbox = guard.clone();
         let result = AssertUnwindSafe(async { work(sandbox).await }).catch_unwind().await;
@@ -138,7 +144,7 @@ impl Launch {
             }
             let charge = || runtime.0.ledger.charge(&options, lifetime.into());
             let sandbox =
-                sandbox::create(&runtime.0.app, lifetime, &options, Box::new(charge)).await?;
+                sandbox::create(&runtime.0.app.inner, lifetime, &options, Box::new(charge)).await?;
             if options.docker {
                 // The rest of the time is for fetching its log.
                 let most = timeout.saturating_sub(started.elapsed()).mul_f32(0.9);
@@ -151,7 +157,7 @@ impl Launch {
             }
             Ok(sandbox)
         };
-        let sandbox = runtime.client().within("launch", timeout, create).await?;
+        let sandbox = runtime.session().within(Operation::Launch, timeout, create).await?;
         Ok(Launched { runtime, sandbox, tags: options.tags, asked, replaces })
     }
 }

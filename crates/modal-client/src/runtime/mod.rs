@@ -1,7 +1,6 @@
 //! Sandboxes that belong to one owner, under deadlines and a budget.
 
 mod builder;
-mod capability;
 mod cost;
 mod destroy;
 mod find;
@@ -13,7 +12,6 @@ mod recent;
 use std::sync::Arc;
 
 pub use builder::{Deadlines, RuntimeBuilder};
-pub use capability::{Capability, Support};
 pub use cost::RateCard;
 pub use destroy::SandboxGuard;
 pub use find::{Find, SandboxRecord, SandboxState};
@@ -23,7 +21,9 @@ pub use owner::Owner;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::owner::Check;
-use crate::{App, Client, Error, Lifetime, Result, Sandbox, SandboxOptions};
+use crate::{
+    App, Client, Error, Lifetime, Operation, Result, Sandbox, SandboxOptions, session::Session,
+};
 
 /// Launches, finds and destroys the sandboxes of one owner in one App. Clones are cheap.
 ///
@@ -90,7 +90,7 @@ impl Runtime {
     pub async fn get(&self, id: &str) -> Result<Option<OwnedSandbox>> {
         let Ok(sandbox) = self.client().sandbox(id) else { return Ok(None) };
         let check = self.check_unless_unknown(&sandbox, Check::OwnerAndApp);
-        match self.client().within("lookup", self.0.deadlines.lookup, check).await {
+        match self.session().within(Operation::Lookup, self.0.deadlines.lookup, check).await {
             Ok(labels) => Ok(labels.map(|labels| self.adopt(sandbox, labels))),
             Err(Error::ForeignSandbox { .. }) => Ok(None),
             Err(error) => Err(error),
@@ -113,7 +113,8 @@ impl Runtime {
 
     async fn adopt_checked(&self, sandbox: Sandbox) -> Result<OwnedSandbox> {
         let check = self.check(&sandbox, Check::OwnerAndApp);
-        let labels = self.client().within("lookup", self.0.deadlines.lookup, check).await?;
+        let labels =
+            self.session().within(Operation::Lookup, self.0.deadlines.lookup, check).await?;
         Ok(self.adopt(sandbox, labels))
     }
 
@@ -133,10 +134,14 @@ impl Runtime {
     /// behind plain handles keep running; [`sweep`](Self::sweep) ends those. Afterwards nothing can
     /// be launched. [`Error::Leaked`] lists what could not be confirmed.
     pub async fn close(&self) -> Result<()> {
-        self.client().cleanup.close(self.0.deadlines.destroy).await
+        self.session().cleanup.close(self.0.deadlines.destroy).await
     }
 
     fn client(&self) -> &Client {
-        &self.0.app.client
+        self.0.app.client()
+    }
+
+    fn session(&self) -> &Session {
+        &self.client().session
     }
 }

@@ -5,11 +5,13 @@ use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 use bytes::Bytes;
 
 use super::{Launch, Runtime, SandboxGuard, owner::Check};
-use crate::{Container, Error, Image, Result, Sandbox, SandboxEnd, SandboxOptions, Tags};
+use crate::{
+    Container, Error, Image, Operation, Result, Sandbox, SandboxEnd, SandboxOptions, Tags,
+};
 
 /// A sandbox that a [`Runtime`] launched, or checked to be its own.
 ///
-/// It dereferences to its main [`Container`], which runs commands with no further check. Clones
+/// It dereferences to a [`Sandbox`], which runs commands with no further check. Clones
 /// are cheap, and dropping one does not end the sandbox: [`guard`](Self::guard) does that.
 #[derive(Clone)]
 pub struct OwnedSandbox {
@@ -59,7 +61,10 @@ impl OwnedSandbox {
     /// How the sandbox ended, or `None` while it runs.
     pub async fn poll(&self) -> Result<Option<SandboxEnd>> {
         let Self { runtime, sandbox, .. } = self;
-        runtime.client().within("lookup", runtime.0.deadlines.lookup, sandbox.poll()).await
+        runtime
+            .session()
+            .within(Operation::Lookup, runtime.0.deadlines.lookup, sandbox.poll())
+            .await
     }
 
     /// Checks again that the sandbox is the runtime's, in one round trip.
@@ -68,12 +73,30 @@ impl OwnedSandbox {
     pub async fn recheck(&self) -> Result<()> {
         let Self { runtime, sandbox, .. } = self;
         let check = runtime.check(sandbox, Check::Owner);
-        runtime.client().within("lookup", runtime.0.deadlines.lookup, check).await.map(drop)
+        runtime
+            .session()
+            .within(Operation::Lookup, runtime.0.deadlines.lookup, check)
+            .await
+            .map(drop)
     }
 
-    /// Waits for the sandbox to end, which its lifetime bounds.
-    pub async fn wait(&self) -> Result<SandboxEnd> {
-        self.sandbox.wait().await
+    /// Replaces its labels, after checking the owner again. The owner tag stays.
+    ///
+    /// [`labels`](Self::labels) does not change; [`tags`](Sandbox::tags) asks Modal.
+    pub async fn set_tags<K: Into<String>, V: Into<String>>(
+        &self,
+        labels: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<()> {
+        let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        let tags = self.runtime.with_owner_tag(labels)?;
+        self.recheck().await?;
+        self.sandbox.set_tags(tags).await
+    }
+
+    /// Checks the owner again and asks Modal to end the sandbox, without waiting for the end.
+    pub async fn terminate(&self) -> Result<()> {
+        self.recheck().await?;
+        self.sandbox.terminate().await
     }
 
     /// Writes files, each an absolute path and its contents, under the runtime's upload deadline.
@@ -85,7 +108,7 @@ impl OwnedSandbox {
     ) -> Result<()> {
         let deadline = self.runtime.0.deadlines.upload;
         let sandbox = self.files().timeout(deadline);
-        self.runtime.client().within("upload", deadline, sandbox.write_many(files)).await
+        self.runtime.session().within(Operation::Upload, deadline, sandbox.write_many(files)).await
     }
 
     /// Describes a sandbox with this one's files and labels and a whole new lifetime, which is the
@@ -151,10 +174,16 @@ impl OwnedSandbox {
     }
 }
 
-impl Deref for OwnedSandbox {
-    type Target = Container;
+impl AsRef<Container> for OwnedSandbox {
+    fn as_ref(&self) -> &Container {
+        self
+    }
+}
 
-    fn deref(&self) -> &Container {
+impl Deref for OwnedSandbox {
+    type Target = Sandbox;
+
+    fn deref(&self) -> &Sandbox {
         &self.sandbox
     }
 }

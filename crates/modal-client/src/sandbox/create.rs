@@ -9,22 +9,24 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    CREATE_TAG, Lifetime, SandboxOptions, Unclaimed,
+    Lifetime, SandboxOptions, Unclaimed,
     backend::{CreateRequest, Secrets, await_scheduling},
     strays::Strays,
 };
-use crate::{App, Error, Result, Stray, image::Resolved, transport::Doubts};
+use crate::{
+    CREATE_TAG, Error, Result, Stray, app::AppRef, image::Resolved, transport::AttemptsInDoubt,
+};
 
 /// `before_send` runs once all lookups have succeeded, and can still call the create off.
 ///
 /// It is boxed, so that its code is compiled once, here, and not again in every user's crate.
 pub(crate) fn create<'a>(
-    app: &'a App,
+    app: &'a AppRef,
     lifetime: Lifetime,
     options: &'a SandboxOptions,
     before_send: Box<dyn FnOnce() -> Result<()> + Send + 'a>,
 ) -> BoxFuture<'a, Result<Unclaimed>> {
-    let span = tracing::info_span!("create_sandbox", app = app.name());
+    let span = tracing::info_span!("create_sandbox", app = app.name);
     let work = async move {
         options.check(lifetime)?;
         ensure_open(app)?;
@@ -33,13 +35,13 @@ pub(crate) fn create<'a>(
         before_send()?;
         let unclaimed = match send(request, strays).await {
             // Secrets and volumes were looked up just now, so what is gone is a cached image.
-            Err(Error::NotFound(_)) if image.forget(&app.client) => {
+            Err(Error::NotFound(_)) if image.forget(&app.session) => {
                 let (request, strays, _) = Box::pin(prepare(app, lifetime, options)).await?;
                 send(request, strays).await?
             }
             result => result?,
         };
-        *unclaimed.handle.outbound.lock() = Some(options.network.effective_outbound());
+        *unclaimed.outbound.lock() = Some(options.network.effective_outbound());
         await_scheduling(&unclaimed).await?;
         let task = unclaimed.handle.task_id.peek();
         tracing::info!(sandbox = unclaimed.id(), task, tags = ?options.tags, "created");
@@ -48,26 +50,26 @@ pub(crate) fn create<'a>(
     Box::pin(work.instrument(span))
 }
 
-fn ensure_open(app: &App) -> Result<()> {
-    if app.client.cleanup.closing.is_cancelled() { Err(Error::Closed) } else { Ok(()) }
+fn ensure_open(app: &AppRef) -> Result<()> {
+    if app.session.cleanup.closing.is_cancelled() { Err(Error::Closed) } else { Ok(()) }
 }
 
 /// Looks up everything that the request refers to, all at once.
 async fn prepare(
-    app: &App,
+    app: &AppRef,
     lifetime: Lifetime,
     options: &SandboxOptions,
 ) -> Result<(CreateRequest, Strays, Resolved)> {
-    let backend = options.backend(app.client.shared.backend)?;
+    let backend = options.backend(app.session.shared.backend)?;
     let image = options.boot_image();
     let (image, app_id, secrets, volume_mounts, cloud_bucket_mounts, proxy_id, ()) = tokio::try_join!(
         image.resolve(app),
         app.id(),
         Secrets::resolve(app, backend, options),
-        options.volumes.resolve(&app.client),
+        options.volumes.resolve(&app.session),
         try_join_all(options.buckets.iter().map(|(path, bucket)| bucket.mount(app, path))),
-        options.network.proxy_id(&app.client),
-        app.client.prefetch_auth_token(backend),
+        options.network.proxy_id(&app.session),
+        app.session.prefetch_auth_token(backend),
     )?;
     ensure_open(app)?;
     let definition = api::Sandbox {
@@ -90,7 +92,7 @@ async fn send(request: CreateRequest, strays: Strays) -> Result<Unclaimed> {
     let (caller, reply) = oneshot::channel();
     let abandoned = CancellationToken::new();
     let _abandon_on_drop = abandoned.clone().drop_guard();
-    let (cleanup, stray) = (strays.app.client.cleanup.clone(), Stray::Tagged(strays.mark.clone()));
+    let (cleanup, stray) = (strays.app.session.cleanup.clone(), Stray::Tagged(strays.mark.clone()));
     let task = supervise(request, strays, abandoned, caller).in_current_span();
     cleanup.spawn(&tokio::runtime::Handle::current(), stray, task);
     reply.await.unwrap_or(Err(Error::Closed))
@@ -102,19 +104,19 @@ async fn supervise(
     abandoned: CancellationToken,
     caller: oneshot::Sender<Result<Unclaimed>>,
 ) -> Result<()> {
-    let doubts = Doubts::default();
-    let attempts = async {
+    let attempts = AttemptsInDoubt::default();
+    let create = async {
         // Checked again in this task, since a `close()` that came before it waits for nothing.
         ensure_open(&strays.app)?;
-        request.send(&strays.app.client, &doubts, &abandoned).await
+        request.send(&strays.app.session, &attempts, &abandoned).await
     };
     let result = tokio::select! {
         biased;
-        result = attempts => result,
+        result = create => result,
         // A reply that nobody waits for may be slow, and the sandbox is billed meanwhile.
         () = async { abandoned.cancelled().await; strays.appear().await } => Err(Error::Closed),
     };
-    let mut in_doubt = doubts.attempts.load(Ordering::Relaxed);
+    let mut in_doubt = attempts.count.load(Ordering::Relaxed);
     let result = match result {
         // The name may be taken by our own earlier attempt, whose reply was lost.
         Err(taken @ Error::AlreadyExists(_)) if in_doubt > 0 => {
@@ -132,5 +134,5 @@ async fn supervise(
     let returned = result.as_ref().ok().map(|sandbox| sandbox.id().to_owned());
     // If the caller has gone, the sandbox is dropped unclaimed here, which ends it.
     drop(caller.send(result.map(Unclaimed::new)));
-    strays.end_all(returned, in_doubt, doubts.pending.into_inner()).await
+    strays.end_all(returned, in_doubt, attempts.pending.into_inner()).await
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Container;
+use super::Sandbox;
 use crate::{Error, Image, Outcome, Result};
 
 /// How long a launch waits for Docker at most.
@@ -33,7 +33,7 @@ impl Image {
     }
 }
 
-impl Container {
+impl Sandbox {
     /// Waits until the daemon of [`SandboxOptions::docker`] answers. If it exits first, or `timeout`
     /// passes, this is [`Error::StartFailed`] with the last 40 lines of its log.
     ///

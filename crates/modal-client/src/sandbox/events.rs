@@ -13,15 +13,15 @@ use modal_proto::api::{
 };
 
 use super::{
-    Container,
+    Sandbox,
     list::{MAX_FRUITLESS_PAGES, MAX_ROWS},
     period,
 };
-use crate::{Error, Result, check, transport::rpc};
+use crate::{Container, Error, Operation, Result, check, transport::rpc};
 
 const MAX_TAIL: u32 = 1000;
 
-/// A search of a sandbox's events, which outlast it. Made by [`Container::events`]. They come
+/// A search of a sandbox's events, which outlast it. Made by [`Sandbox::events`]. They come
 /// oldest first, and the latest may not be there yet.
 ///
 /// ```
@@ -107,11 +107,11 @@ pub enum EventKind {
     Request,
 }
 
-impl Container {
+impl Sandbox {
     /// The sandbox's commands, and the connections and requests that it received.
     pub fn events(&self) -> Events {
         let (kind, state) = Default::default();
-        Events { container: self.clone(), kind, state }
+        Events { container: self.main.clone(), kind, state }
     }
 }
 
@@ -140,7 +140,7 @@ impl Events {
     pub async fn tail(self, count: u32) -> Result<Vec<Event>> {
         check::in_range("count", Some(count), 1, MAX_TAIL)?;
         self.container
-            .within_exec_timeout("events", self.all(QueryOneof::Tail(Tail { count })))
+            .within_exec_timeout(Operation::Events, self.all(QueryOneof::Tail(Tail { count })))
             .await
     }
 
@@ -149,7 +149,8 @@ impl Events {
         let (since, until) = period::ends(&period)?;
         let query =
             QueryOneof::Range(Range { since: since.map(Into::into), until: until.map(Into::into) });
-        let mut events = self.container.within_exec_timeout("events", self.all(query)).await?;
+        let mut events =
+            self.container.within_exec_timeout(Operation::Events, self.all(query)).await?;
         events.retain(|event| period.contains(&event.received_at));
         Ok(events)
     }
@@ -165,7 +166,8 @@ impl Events {
         };
         let (mut events, mut fruitless_pages) = (Vec::new(), 0);
         while fruitless_pages < MAX_FRUITLESS_PAGES && events.len() <= MAX_ROWS {
-            let page = handle.client.call(rpc!(sandbox_get_events), request.clone()).send().await?;
+            let page =
+                handle.session.call(rpc!(sandbox_get_events), request.clone()).send().await?;
             let before = events.len();
             // Kinds that are newer than this crate are left out.
             events.extend(

@@ -13,8 +13,8 @@ use modal_proto::api::{
     secret_source::Source,
 };
 
-use super::{Backend, outbound::check_domain};
-use crate::{Client, Error, Result, Secret};
+use super::outbound::check_domain;
+use crate::{Backend, Error, Result, Secret, session::Session};
 
 const FIELD: &str = "https_route";
 
@@ -107,13 +107,13 @@ impl HttpsRoute {
     /// Looks up named secrets, and adds the others to `inline`.
     pub(super) async fn resolve(
         &self,
-        client: &Client,
+        session: &Session,
         backend: Backend,
         inline: &mut InlineSecrets,
     ) -> Result<outbound_policy::HttpsRoute> {
         let sources = try_join_all(self.headers.iter().map(|header| async move {
             match &header.secret {
-                Some(secret) => secret.source(client).await,
+                Some(secret) => secret.source(session).await,
                 None => Ok(None),
             }
         }));

@@ -14,7 +14,7 @@ pub struct Lifetime {
 
 impl Lifetime {
     /// The longest that Modal allows.
-    pub const MAX: Self = Self { secs: 24 * 60 * 60 };
+    pub const MAX: Self = Self { secs: check::LONGEST_LIFETIME.as_secs() as u32 };
 
     /// Rounds `duration` up to whole seconds.
     pub fn new(duration: Duration) -> Result<Self> {

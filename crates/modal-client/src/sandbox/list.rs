@@ -6,26 +6,28 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use modal_proto::api::{self, sandbox_entry::Kind};
 use tokio_stream::Stream;
 
-use super::{
-    Backend, Sandbox, SandboxEnd, Tags,
-    backend::{tags_from_wire, tags_to_wire},
-    server_time,
-    strays::without_create_tag,
+use super::{Sandbox, strays::without_create_tag};
+use crate::{
+    Backend, Error, Result, SandboxEnd, Tags,
+    app::AppRef,
+    error::found,
+    handle::{tags_from_wire, tags_to_wire},
+    server_time::server_time,
+    transport::rpc,
 };
-use crate::{App, Error, Result, error::found, transport::rpc};
 
 /// How many rows have their tags fetched at once, where the listing leaves them out.
 const CONCURRENT_TAG_FETCHES: usize = 64;
-/// A server that sends this many pages in a row with nothing new is going round in circles.
+/// The most pages in a row that may bring nothing new, since a server could go round in circles.
 pub(super) const MAX_FRUITLESS_PAGES: u32 = 100;
-/// Or is making them up.
+/// The most rows in one listing, since a server could make them up without end.
 pub(super) const MAX_ROWS: usize = 1_000_000;
 
-/// A listing of sandboxes. Made by [`App::sandboxes`].
+/// A listing of sandboxes. Made by [`App::sandboxes`](crate::App::sandboxes).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ListSandboxes {
-    app: App,
+    app: AppRef,
     tags: Tags,
 }
 
@@ -55,7 +57,7 @@ struct Pager {
 }
 
 impl ListSandboxes {
-    pub(crate) fn new(app: App) -> Self {
+    pub(crate) fn new(app: AppRef) -> Self {
         Self { app, tags: Tags::new() }
     }
 
@@ -107,10 +109,11 @@ impl Pager {
         let Some(page_token) = self.cursor.take() else { return Ok(None) };
         let ListSandboxes { app, tags } = &self.listing;
         // This method lists both backends, so it serves a client that creates on V1 too.
-        let (app_id, ()) = tokio::try_join!(app.id(), app.client.prefetch_auth_token(Backend::V2))?;
+        let (app_id, ()) =
+            tokio::try_join!(app.id(), app.session.prefetch_auth_token(Backend::V2))?;
         let request = api::SandboxListPageRequest { app_id, tags: tags_to_wire(tags), page_token };
         let page =
-            app.client.call(rpc!(sandbox_list_page), request).with_auth_token().send().await?;
+            app.session.call(rpc!(sandbox_list_page), request).with_auth_token().send().await?;
         let next = Some(page.next_page_token).filter(|token| !token.is_empty());
         let rows = page.sandboxes.into_iter().filter_map(|entry| entry.kind);
         let mut rows: Vec<_> = rows.map(|Kind::Sandbox(row)| row).collect();
@@ -125,10 +128,10 @@ impl Pager {
 }
 
 impl ListedSandbox {
-    fn new(app: &App, row: api::SandboxInfo) -> Result<Self> {
+    fn new(app: &AppRef, row: api::SandboxInfo) -> Result<Self> {
         let app_id = row.metadata.map(|metadata| metadata.app_id).filter(|id| !id.is_empty());
         Ok(Self {
-            sandbox: Sandbox::from_reply(&app.client, row.id)?,
+            sandbox: Sandbox::from_reply(&app.session, row.id)?,
             name: Some(row.name).filter(|name| !name.is_empty()),
             created_at: server_time(row.created_at),
             tags: Some(tags_from_wire(row.tags)).filter(|tags| !tags.is_empty()),
@@ -138,7 +141,7 @@ impl ListedSandbox {
     }
 
     /// `None` if it is in another App, or has vanished since it was listed.
-    async fn with_its_tags(mut self, app: App) -> Result<Option<(Self, Tags)>> {
+    async fn with_its_tags(mut self, app: AppRef) -> Result<Option<(Self, Tags)>> {
         if !self.app_id.is_empty() && self.app_id != app.id().await? {
             return Ok(None);
         }

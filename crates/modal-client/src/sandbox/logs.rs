@@ -7,8 +7,11 @@ use std::{
 
 use modal_proto::api::{self, FileDescriptor};
 
-use super::{Container, list::MAX_ROWS, period, server_time};
-use crate::{Error, Result, check, error::required, transport::rpc};
+use super::{Sandbox, list::MAX_ROWS, period};
+use crate::{
+    Container, Error, Operation, Result, check, error::required, server_time::server_time,
+    transport::rpc,
+};
 
 /// The limits of Modal's Python SDK.
 const PAGE_ENTRIES: u32 = 20_000;
@@ -17,7 +20,7 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(35 * DAY.as_secs());
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
 /// A search of the main process's stored log, which outlasts the sandbox. Made by
-/// [`Container::main_logs`]. Entries come oldest first.
+/// [`Sandbox::main_logs`]. Entries come oldest first.
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |_, _, runtime: modal_client::Runtime| {
@@ -62,11 +65,11 @@ pub enum LogSource {
     System,
 }
 
-impl Container {
+impl Sandbox {
     /// The stored log of the sandbox's main process.
     pub fn main_logs(&self) -> Logs {
         let (source, search_text) = Default::default();
-        Logs { container: self.clone(), source, search_text }
+        Logs { container: self.main.clone(), source, search_text }
     }
 }
 
@@ -91,14 +94,14 @@ impl Logs {
         check::in_range("count", Some(count), 1, PAGE_ENTRIES)?;
         let (since, until) = closed(&(..))?;
         let fetch = async { self.page(self.request(since, count).await?, until).await };
-        self.container.within_exec_timeout("main_logs", fetch).await
+        self.container.within_exec_timeout(Operation::MainLogs, fetch).await
     }
 
     /// The entries of a period of up to 35 days, such as `start..` or `..`.
     pub async fn during(self, period: impl RangeBounds<SystemTime>) -> Result<Vec<LogEntry>> {
         let (since, until) = closed(&period)?;
         let mut entries =
-            self.container.within_exec_timeout("main_logs", self.all(since, until)).await?;
+            self.container.within_exec_timeout(Operation::MainLogs, self.all(since, until)).await?;
         entries.retain(|entry| period.contains(&entry.time));
         Ok(entries)
     }
@@ -150,7 +153,8 @@ impl Logs {
         until: SystemTime,
     ) -> Result<Vec<LogEntry>> {
         request.until = Some(until.into());
-        let reply = self.container.handle.client.call(rpc!(app_fetch_logs), request).send().await?;
+        let reply =
+            self.container.handle.session.call(rpc!(app_fetch_logs), request).send().await?;
         Ok(reply
             .batches
             .into_iter()

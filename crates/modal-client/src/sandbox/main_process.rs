@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 
 use modal_proto::api::FileDescriptor;
 
-use super::{Container, backend::stdio};
-use crate::{ChildOutput, ChildStdin, Error, Result};
+use super::Sandbox;
+use crate::{ChildOutput, ChildStdin, Error, Result, handle::stdio};
 
-impl Container {
+impl Sandbox {
     /// The output of the sandbox's main process, from the start.
     ///
     /// V1 carries only text. V2 keeps only recent output: see [`ChildOutput::skipped`].

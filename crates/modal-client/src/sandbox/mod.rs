@@ -1,12 +1,9 @@
 //! Sandboxes: creating, finding, tagging and ending them.
 
 mod backend;
-mod container;
 mod create;
 pub(crate) mod docker;
-mod end;
 mod events;
-mod handle;
 mod https_route;
 mod lifetime;
 mod list;
@@ -17,68 +14,64 @@ mod options;
 mod outbound;
 mod period;
 mod probe;
-mod router;
 mod sidecar;
 mod snapshot;
 mod strays;
 mod tunnel;
+mod volumes;
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    ops::Deref,
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
-pub use backend::Backend;
-pub(crate) use backend::{find_by_name, stdio};
-pub use container::Container;
+pub(crate) use backend::find_by_name;
 pub(crate) use create::create;
-pub use end::SandboxEnd;
 pub use events::{Activity, Event, EventKind, Events};
-pub(crate) use handle::Handle;
 pub use https_route::HttpsRoute;
 pub use lifetime::Lifetime;
 pub use list::{ListSandboxes, ListedSandbox};
 pub use logs::{LogEntry, LogSource, Logs};
 pub use options::SandboxOptions;
-pub(crate) use options::gpu_config;
 pub use outbound::OutboundPolicy;
+use parking_lot::Mutex;
 pub use probe::Probe;
-pub(crate) use router::Resumable;
 pub use sidecar::{Sidecar, SidecarOptions};
 pub use snapshot::Snapshot;
-pub use strays::CREATE_TAG;
 pub(crate) use strays::Unclaimed;
 pub use tunnel::{ConnectToken, Tunnel};
 
-use crate::{Client, Error, Result};
-
-/// A sandbox's tags, by name.
-pub type Tags = BTreeMap<String, String>;
+use self::tunnel::Tunnels;
+use crate::{
+    Backend, Container, Error, Result, SandboxEnd, Tags,
+    handle::{self, Handle},
+    session::Cached,
+    session::Session,
+};
 
 /// A handle on a sandbox. Clones are cheap, and dropping one does not end the sandbox.
 ///
-/// It dereferences to its main [`Container`], which runs commands.
+/// Its own methods are about the whole sandbox. It dereferences to its main [`Container`], which
+/// runs commands and holds files.
 #[derive(Clone)]
 pub struct Sandbox {
     pub(crate) main: Container,
+    tunnels: Cached<Tunnels>,
+    /// The policy that this handle or a clone last set. Modal has no call that tells.
+    outbound: Arc<Mutex<Option<OutboundPolicy>>>,
 }
 
 impl Sandbox {
-    pub(crate) fn new(handle: Handle) -> Self {
-        Self { main: Container::main(Arc::new(handle)) }
+    fn new(handle: Handle, tunnels: Option<Tunnels>) -> Self {
+        let main = Container::main(Arc::new(handle));
+        Self { main, tunnels: Cached::with(tunnels), outbound: Arc::default() }
     }
 
-    pub(crate) fn from_id(client: Client, id: &str) -> Result<Self> {
+    pub(crate) fn from_id(session: Session, id: &str) -> Result<Self> {
         if id.strip_prefix("sb-").is_none_or(str::is_empty) {
             return Err(Error::invalid("sandbox id", format!("{id:?} does not begin with `sb-`")));
         }
-        Ok(Self::new(Handle { has_existed: false.into(), ..Handle::new(client, id.into()) }))
+        Ok(Self::new(Handle::new(session, id.into()).unverified(), None))
     }
 
-    /// The id, from which [`Client::sandbox`] makes a handle in any process.
+    /// The id, from which [`Client::sandbox`](crate::Client::sandbox) makes a handle in any process.
     pub fn id(&self) -> &str {
         &self.handle.id
     }
@@ -124,6 +117,18 @@ impl Sandbox {
     }
 }
 
+impl AsRef<Container> for Container {
+    fn as_ref(&self) -> &Container {
+        self
+    }
+}
+
+impl AsRef<Container> for Sandbox {
+    fn as_ref(&self) -> &Container {
+        self
+    }
+}
+
 impl Deref for Sandbox {
     type Target = Container;
 
@@ -136,10 +141,4 @@ impl fmt::Debug for Sandbox {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Sandbox").field(&self.id()).finish()
     }
-}
-
-/// Seconds since 1970. A senseless number is 1970 itself.
-pub(crate) fn server_time(secs: f64) -> SystemTime {
-    let age = Duration::try_from_secs_f64(secs).unwrap_or_default();
-    UNIX_EPOCH.checked_add(age).unwrap_or(UNIX_EPOCH)
 }

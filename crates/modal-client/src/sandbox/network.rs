@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use modal_proto::api::{self, TunnelType, network_access::NetworkAccessType};
 
 use super::{HttpsRoute, OutboundPolicy, SandboxOptions, outbound::check_cidr};
-use crate::{Client, Error, Result, check, error::required, transport::rpc};
+use crate::{Error, Result, check, error::required, session::Session, transport::rpc};
 
 #[derive(Debug, Clone)]
 pub(super) struct Network {
@@ -69,7 +69,7 @@ impl SandboxOptions {
         self
     }
 
-    /// Opens a TLS [tunnel](crate::Container::tunnel) to this port. Whoever knows its address can
+    /// Opens a TLS [tunnel](crate::Sandbox::tunnel) to this port. Whoever knows its address can
     /// connect.
     pub fn port(self, port: u16) -> Self {
         self.open(port, false, None)
@@ -143,11 +143,11 @@ impl Network {
         self.outbound.check()
     }
 
-    pub async fn proxy_id(&self, client: &Client) -> Result<Option<String>> {
+    pub async fn proxy_id(&self, session: &Session) -> Result<Option<String>> {
         let Some(name) = self.proxy.clone() else { return Ok(None) };
         let request =
-            api::ProxyGetRequest { name, environment_name: client.environment.to_string() };
-        let proxy = client.call(rpc!(proxy_get), request).send().await?.proxy;
+            api::ProxyGetRequest { name, environment_name: session.environment.to_string() };
+        let proxy = session.call(rpc!(proxy_get), request).send().await?.proxy;
         required(proxy.unwrap_or_default().proxy_id, "proxy id").map(Some)
     }
 

@@ -11,10 +11,10 @@ use modal_proto::api::{
     },
 };
 
-use super::{Backend, Container, HttpsRoute, SandboxOptions, https_route::InlineSecrets};
-use crate::{Client, Error, Result, transport::rpc};
+use super::{HttpsRoute, Sandbox, SandboxOptions, https_route::InlineSecrets};
+use crate::{Backend, Error, Operation, Result, session::Session, transport::rpc};
 
-/// What a running sandbox may reach, for [`Container::set_outbound_policy`].
+/// What a running sandbox may reach, for [`Sandbox::set_outbound_policy`].
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |_, _, runtime: modal_client::Runtime| {
@@ -102,21 +102,21 @@ impl OutboundPolicy {
     /// What a create takes besides [`access`](Self::access).
     pub(super) async fn resolve_for_create(
         &self,
-        client: &Client,
+        session: &Session,
         backend: Backend,
     ) -> Result<(Option<api::OutboundPolicy>, InlineSecrets)> {
-        let (policy, secrets) = self.resolve(client, backend).await?;
+        let (policy, secrets) = self.resolve(session, backend).await?;
         Ok((self.decrypts.then_some(policy), secrets))
     }
 
     async fn resolve(
         &self,
-        client: &Client,
+        session: &Session,
         backend: Backend,
     ) -> Result<(api::OutboundPolicy, InlineSecrets)> {
         let (mut kinds, mut secrets) = (Vec::new(), InlineSecrets::new());
         for route in &self.routes {
-            kinds.push(Kind::Https(route.resolve(client, backend, &mut secrets).await?));
+            kinds.push(Kind::Https(route.resolve(session, backend, &mut secrets).await?));
         }
         let Allowlist { cidrs, domains } = self.allowed.clone().unwrap_or_default();
         kinds
@@ -134,19 +134,15 @@ impl OutboundPolicy {
     }
 }
 
-impl Container {
+impl Sandbox {
     /// Replaces the sandbox's allowlists and HTTPS routes. Connections that this rules out are
     /// closed.
     ///
     /// It fails if the sandbox was created with its network blocked. A sidecar keeps the limits that
     /// it was started with.
     pub async fn set_outbound_policy(&self, mut policy: OutboundPolicy) -> Result<()> {
-        if !self.container_id.is_empty() {
-            let problem = "its network is set as it starts; start another with SidecarOptions";
-            return Err(Error::invalid("sidecar", problem));
-        }
         policy.check()?;
-        let decrypts = self.handle.outbound.lock().as_ref().map(|known| known.decrypts);
+        let decrypts = self.outbound.lock().as_ref().map(|known| known.decrypts);
         policy.decrypts |= decrypts == Some(true);
         let set = async {
             match self.send_policy(&policy).await {
@@ -158,28 +154,31 @@ impl Container {
                 result => result,
             }
         };
-        self.handle.explain(self.within_exec_timeout("set_outbound_policy", set).await).await?;
-        *self.handle.outbound.lock() = Some(policy);
+        self.handle
+            .explain(self.within_exec_timeout(Operation::SetOutboundPolicy, set).await)
+            .await?;
+        *self.outbound.lock() = Some(policy);
         Ok(())
     }
 
     /// The options with the outbound policy that this handle last set, if it has set any.
     pub(crate) fn with_known_outbound(&self, mut options: SandboxOptions) -> SandboxOptions {
-        if let Some(policy) = self.handle.outbound.lock().clone() {
+        if let Some(policy) = self.outbound.lock().clone() {
             options.network.set_outbound(policy);
         }
         options
     }
 
     async fn send_policy(&self, policy: &OutboundPolicy) -> Result<()> {
-        let (policy, secrets) = policy.resolve(&self.handle.client, self.handle.backend).await?;
+        let (policy, secrets) = policy.resolve(&self.handle.session, self.handle.backend).await?;
         let request = api::SandboxSetOutboundPolicyRequest {
             sandbox_id: self.handle.id.clone(),
             outbound_policy: Some(policy),
             outbound_policy_ephemeral_secrets: secrets,
         };
         let (v1, v2) = (rpc!(sandbox_set_outbound_policy), rpc!(sandbox_set_outbound_policy_v2));
-        self.handle.call(v1, v2, request).send().await.map(drop)
+        self.handle.call(v1, v2, request).send().await?;
+        Ok(())
     }
 }
 

@@ -10,8 +10,8 @@ use modal_proto::{
     router::SandboxWaitUntilReadyTcrRequest,
 };
 
-use super::Container;
-use crate::{Error, Result, check, transport::rpc};
+use super::Sandbox;
+use crate::{Error, Operation, Result, check, transport::rpc};
 
 /// A check that Modal repeats until a new sandbox passes it.
 #[derive(Debug, Clone)]
@@ -59,12 +59,12 @@ impl Probe {
     }
 }
 
-impl Container {
+impl Sandbox {
     /// Waits until the sandbox's probe has passed or, if it has none, until it has started.
     pub async fn wait_until_ready(&self, timeout: Duration) -> Result<()> {
         let request =
             |task_id| SandboxWaitUntilReadyTcrRequest { task_id, timeout: timeout.as_secs_f32() };
         let rpc = rpc!(router.sandbox_wait_until_ready);
-        self.handle.slow_call("wait_until_ready", timeout, rpc, request).await.map(drop)
+        self.handle.slow_call(Operation::WaitUntilReady, timeout, rpc, request).await.map(drop)
     }
 }

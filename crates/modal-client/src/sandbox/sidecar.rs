@@ -10,12 +10,13 @@ use modal_proto::{
     },
 };
 
-use super::{
-    Container, Lifetime, OutboundPolicy, SandboxEnd, SandboxOptions,
-    handle::{WAIT_HOLD, until_ended},
-};
+use super::{Lifetime, OutboundPolicy, Sandbox, SandboxOptions};
 use crate::{
-    Error, Image, Pty, Result, Secret, Volume, check, error::required, secret, transport::rpc,
+    Container, Error, Image, Operation, Pty, Result, SandboxEnd, Secret, Volume, check,
+    error::required,
+    handle::{WAIT_HOLD, until_ended},
+    secret,
+    transport::rpc,
 };
 
 /// What Modal calls a sandbox's own container.
@@ -53,6 +54,19 @@ impl SidecarOptions {
         Self { options: self.options.secret(secret), ..self }
     }
 
+    /// Sets several variables.
+    pub fn envs<K: Into<String>, V: Into<String>>(
+        self,
+        vars: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        Self { options: self.options.envs(vars), ..self }
+    }
+
+    /// Adds several secrets, in order.
+    pub fn secrets(self, secrets: impl IntoIterator<Item = Secret>) -> Self {
+        Self { options: self.options.secrets(secrets), ..self }
+    }
+
     /// Sets the directory that processes start in.
     pub fn workdir(self, path: impl Into<String>) -> Self {
         Self { options: self.options.workdir(path), ..self }
@@ -84,11 +98,11 @@ impl SidecarOptions {
         Self { has_own_network: true, ..self }
     }
 
-    fn beside(mut self, sandbox: &Container) -> Result<SandboxOptions> {
+    fn beside(mut self, sandbox: &Sandbox) -> Result<SandboxOptions> {
         if self.has_own_network {
             return Ok(self.options);
         }
-        let Some(policy) = sandbox.handle.outbound.lock().clone() else {
+        let Some(policy) = sandbox.outbound.lock().clone() else {
             let problem = "this handle did not create the sandbox, so it does not know its network \
                 limits; give the sidecar allow_cidrs, allow_domains or open_network";
             return Err(Error::invalid("sidecar", problem));
@@ -101,7 +115,8 @@ impl SidecarOptions {
 /// A container beside a sandbox's main one, with files of its own. It ends with the sandbox at the
 /// latest. Modal calls sidecars experimental.
 ///
-/// It dereferences to its [`Container`], which runs commands.
+/// It dereferences to its [`Container`], which runs commands and holds files. Tunnels, logs and the
+/// main process belong to the [`Sandbox`].
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |app: modal_client::App, sandbox: modal_client::Sandbox, _| {
@@ -114,26 +129,34 @@ impl SidecarOptions {
 /// assert_eq!(vault.destroy().await?, SandboxEnd::Terminated);
 /// # Ok(()) });
 /// ```
+///
+/// A sidecar cannot answer for its sandbox:
+///
+/// ```compile_fail,E0599
+/// # fn example(sidecar: modal_client::Sidecar) {
+/// sidecar.main_stdout();
+/// # }
+/// ```
 #[derive(Debug, Clone)]
 pub struct Sidecar {
     container: Container,
     name: String,
 }
 
-impl Container {
+impl Sandbox {
     /// Starts a sidecar in the sandbox. No other running one may have the name.
     ///
     /// Modal does not tell a sandbox's network limits, so a handle that was looked up needs options
     /// that state the sidecar's.
     pub async fn start_sidecar(&self, name: &str, options: SidecarOptions) -> Result<Sidecar> {
-        let (options, client) = (options.beside(self)?, &self.handle.client);
+        let (options, session) = (options.beside(self)?, &self.handle.session);
         check_name(name)?;
         options.check(Lifetime::MAX)?;
         let start = async {
             let (image_id, sources, volume_mounts) = tokio::try_join!(
-                options.image.existing_id(client),
-                secret::sources(client, &options.secrets, &options.env),
-                options.volumes.resolve(client),
+                options.image.existing_id(session),
+                secret::sources(session, &options.secrets, &options.env),
+                options.volumes.resolve(session),
             )?;
             let api::Sandbox {
                 entrypoint_args,
@@ -156,7 +179,7 @@ impl Container {
             };
             self.handle.create_sidecar(name, definition, sources).await
         };
-        self.with_id(self.within_exec_timeout("start_sidecar", start).await?, name.into())
+        self.with_id(self.within_exec_timeout(Operation::StartSidecar, start).await?, name.into())
     }
 
     /// The sandbox's running sidecar with this name.
@@ -184,7 +207,7 @@ impl Container {
         let call = self.handle.router().call(rpc!(router.task_container_get), |task_id| {
             TaskContainerGetRequest { task_id, container_name: name.into(), include_terminated }
         });
-        let found = self.within_exec_timeout("sidecar_named", call).await?.container;
+        let found = self.within_exec_timeout(Operation::SidecarNamed, call).await?.container;
         self.with_id(found.unwrap_or_default().container_id, name.into())
     }
 
@@ -192,14 +215,16 @@ impl Container {
         let call = self.handle.router().call(rpc!(router.task_container_list), |task_id| {
             TaskContainerListRequest { task_id, include_terminated }
         });
-        let rows = self.within_exec_timeout("sidecars", call).await?.containers.into_iter();
+        let rows =
+            self.within_exec_timeout(Operation::Sidecars, call).await?.containers.into_iter();
         let sidecar = |row: TaskContainerInfo| self.with_id(row.container_id, row.container_name);
         rows.filter(|row| row.container_name != MAIN).map(sidecar).collect()
     }
 
     /// An empty id would stand for the main container.
     fn with_id(&self, id: String, name: String) -> Result<Sidecar> {
-        let container = Self { container_id: required(id, "container id")?, ..self.clone() };
+        let container =
+            Container { container_id: required(id, "container id")?, ..self.main.clone() };
         Ok(Sidecar { container, name })
     }
 }
@@ -232,7 +257,7 @@ impl Sidecar {
                 TaskContainerTerminateRequest { task_id, container_id: self.id().into() }
             });
         let both = async { tokio::try_join!(terminate, self.wait()) };
-        match self.within_exec_timeout("destroy", both).await {
+        match self.within_exec_timeout(Operation::Destroy, both).await {
             Err(Error::SandboxGone { end, .. }) => Ok(end),
             result => Ok(result?.1),
         }
@@ -248,6 +273,12 @@ impl Sidecar {
             Err(Error::SandboxGone { end, .. }) => Ok(Some(end)),
             reply => Ok(SandboxEnd::from_result(reply?.result)),
         }
+    }
+}
+
+impl AsRef<Container> for Sidecar {
+    fn as_ref(&self) -> &Container {
+        self
     }
 }
 

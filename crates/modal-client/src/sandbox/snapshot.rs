@@ -9,8 +9,7 @@ use modal_proto::router::{
     TaskUnmountDirectoryRequest,
 };
 
-use super::Container;
-use crate::{Error, Image, Result, check, error::required, transport::rpc};
+use crate::{Container, Error, Image, Operation, Result, check, error::required, transport::rpc};
 
 /// The defaults of Modal's SDKs.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(55);
@@ -88,7 +87,7 @@ impl Container {
         let (path, key) = (check::below_root("path", path)?, Key::on_wire(key)?);
         let image_id = match image.is_scratch() {
             true => String::new(),
-            false => image.existing_id(&self.handle.client).await?,
+            false => image.existing_id(&self.handle.session).await?,
         };
         let request = |task_id| TaskMountDirectoryRequest {
             task_id,
@@ -98,7 +97,7 @@ impl Container {
             customer_supplied_encryption_key: key.clone(),
         };
         let rpc = rpc!(router.task_mount_directory);
-        self.handle.slow_call("mount_image", DEFAULT_TIMEOUT, rpc, request).await
+        self.handle.slow_call(Operation::MountImage, DEFAULT_TIMEOUT, rpc, request).await
     }
 
     /// Undoes [`mount_image`](Self::mount_image), and drops what was changed in the mount.
@@ -110,7 +109,7 @@ impl Container {
             container_id: self.container_id.clone(),
         };
         let rpc = rpc!(router.task_unmount_directory);
-        self.handle.slow_call("unmount_image", DEFAULT_TIMEOUT, rpc, request).await
+        self.handle.slow_call(Operation::UnmountImage, DEFAULT_TIMEOUT, rpc, request).await
     }
 }
 
@@ -165,7 +164,7 @@ impl Snapshot {
                     customer_supplied_encryption_key: key.clone(),
                 };
                 let rpc = rpc!(router.task_snapshot_directory);
-                handle.slow_call("snapshot", timeout, rpc, request).await?.image_id
+                handle.slow_call(Operation::Snapshot, timeout, rpc, request).await?.image_id
             }
             None if key.is_some() => {
                 return Err(Error::invalid(
@@ -181,7 +180,7 @@ impl Snapshot {
                     container_id: container_id.clone(),
                 };
                 let rpc = rpc!(router.task_snapshot_filesystem);
-                handle.slow_call("snapshot", timeout, rpc, request).await?.image_id
+                handle.slow_call(Operation::Snapshot, timeout, rpc, request).await?.image_id
             }
         };
         Ok(Image::built(required(image_id, "image id")?, Vec::new()))

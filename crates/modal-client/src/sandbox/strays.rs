@@ -5,13 +5,10 @@ use std::{collections::HashSet, ops::Deref, time::Duration};
 use futures_util::{TryStreamExt, future::BoxFuture};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::{Lifetime, Sandbox, Tags};
-use crate::{App, Result, RpcError, cleanup::Duty, error::found};
-
-/// The tag by which a create finds its sandbox when the reply is lost.
-///
-/// Every create sets it to a value of its own. This crate leaves it out of the tags that it returns.
-pub const CREATE_TAG: &str = "modal-client.create";
+use super::{Lifetime, ListSandboxes, Sandbox, find_by_name};
+use crate::{
+    CREATE_TAG, Operation, Result, RpcError, Tags, app::AppRef, cleanup::CleanupGuard, error::found,
+};
 
 /// The time for one try at ending a sandbox.
 const DESTROY_TIMEOUT: Duration = Duration::from_secs(30);
@@ -28,17 +25,17 @@ pub(super) fn without_create_tag(mut tags: Tags) -> Tags {
 pub(crate) struct Unclaimed {
     sandbox: Sandbox,
     /// `None` once claimed.
-    duty: Option<Duty>,
+    guard: Option<CleanupGuard>,
 }
 
 impl Unclaimed {
     pub fn new(sandbox: Sandbox) -> Self {
-        Self { duty: Some(Duty::to_end(&sandbox)), sandbox }
+        Self { guard: Some(sandbox.handle.cleanup_guard()), sandbox }
     }
 
     /// From here on, ending the sandbox is the caller's job.
     pub fn claim(mut self) -> Sandbox {
-        self.duty = None;
+        self.guard = None;
         self.sandbox.clone()
     }
 }
@@ -53,12 +50,12 @@ impl Deref for Unclaimed {
 
 impl Drop for Unclaimed {
     fn drop(&mut self) {
-        let Some(duty) = &self.duty else { return };
+        let Some(guard) = &self.guard else { return };
         let sandbox = self.sandbox.clone();
-        duty.hand_to(async move {
-            let client = &sandbox.handle.client;
-            let destroy = || client.within("destroy", DESTROY_TIMEOUT, sandbox.destroy());
-            client.cleanup.persist(destroy).await.map(drop)
+        guard.spawn(async move {
+            let session = &sandbox.handle.session;
+            let destroy = || session.within(Operation::Destroy, DESTROY_TIMEOUT, sandbox.destroy());
+            session.cleanup.persist(destroy).await.map(drop)
         });
     }
 }
@@ -66,14 +63,14 @@ impl Drop for Unclaimed {
 /// The sandboxes of one create. There can be one for each attempt that went unanswered, since
 /// nothing promises that Modal honours the idempotency key.
 pub(super) struct Strays {
-    pub app: App,
+    pub app: AppRef,
     /// This create's value of [`CREATE_TAG`].
     pub mark: String,
     name: Option<String>,
 }
 
 impl Strays {
-    pub fn new(app: App, mark: String, name: Option<String>) -> Self {
+    pub fn new(app: AppRef, mark: String, name: Option<String>) -> Self {
         Self { app, mark, name }
     }
 
@@ -105,7 +102,7 @@ impl Strays {
         pending: Option<RpcError>,
     ) -> Result<()> {
         let mut pending = pending.filter(|_| returned.is_none());
-        let cleanup = &self.app.client.cleanup;
+        let cleanup = &self.app.session.cleanup;
         let (started, mut pause) = (Instant::now(), self.first_pause());
         let mut ended = HashSet::new();
         while ended.len() < at_most as usize {
@@ -143,7 +140,7 @@ impl Strays {
     }
 
     async fn search(&self) -> Result<Vec<Sandbox>> {
-        let rows = self.app.sandboxes().tag(CREATE_TAG, &self.mark).verified();
+        let rows = ListSandboxes::new(self.app.clone()).tag(CREATE_TAG, &self.mark).verified();
         let listed: Vec<_> = rows.map_ok(|(row, _)| row.sandbox).try_collect().await?;
         match &self.name {
             // Listings can lag, and a name is another way to the sandbox.
@@ -156,12 +153,12 @@ impl Strays {
 
     /// The name alone proves nothing, since somebody else may have taken it first.
     async fn named(&self, name: &str) -> Result<Option<Sandbox>> {
-        let sandbox = self.app.sandbox_named(name).await?;
+        let sandbox = find_by_name(&self.app, name, false).await?;
         let is_ours = sandbox.handle.tags().await?.get(CREATE_TAG) == Some(&self.mark);
         Ok(is_ours.then_some(sandbox))
     }
 
     fn first_pause(&self) -> Duration {
-        self.app.client.cleanup.window / 16
+        self.app.session.cleanup.window / 16
     }
 }

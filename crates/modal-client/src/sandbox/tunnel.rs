@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, fmt, net::Ipv6Addr, time::Duration};
 
+use futures_util::TryFutureExt;
 use modal_proto::api::{self, generic_result::GenericStatus};
 
-use super::Container;
-use crate::{Error, Result, error::required, transport::rpc};
+use super::Sandbox;
+use crate::{Error, Operation, Result, error::required, transport::rpc};
 
 /// How long Modal's SDKs wait for tunnels.
 const TUNNELS_HOLD: Duration = Duration::from_secs(50);
@@ -68,7 +69,7 @@ impl fmt::Debug for ConnectToken {
     }
 }
 
-impl Container {
+impl Sandbox {
     /// The sandbox's tunnels, by the port inside it.
     pub async fn tunnels(&self) -> Result<BTreeMap<u16, Tunnel>> {
         let handle = self.handle.clone();
@@ -79,11 +80,11 @@ impl Container {
                 handle.call(rpc!(sandbox_get_tunnels), rpc!(sandbox_get_tunnels_v2), request);
             let reply = handle.explain(call.held_for(TUNNELS_HOLD).send().await).await?;
             if reply.result.is_some_and(|result| result.status() == GenericStatus::Timeout) {
-                return Err(handle.client.deadline_exceeded("tunnels", TUNNELS_HOLD));
+                return Err(handle.session.deadline_exceeded(Operation::Tunnels, TUNNELS_HOLD));
             }
             from_wire(reply.tunnels)
         };
-        self.within_exec_timeout("tunnels", self.handle.tunnels.get(fetch)).await
+        self.within_exec_timeout(Operation::Tunnels, self.tunnels.get(fetch)).await
     }
 
     /// The tunnel to one port, which must have been opened when the sandbox was created.
@@ -120,9 +121,9 @@ impl Container {
             port: Some(port.into()),
         };
         let (v1, v2) = (rpc!(sandbox_create_connect_token), rpc!(sandbox_create_connect_token_v2));
-        let call =
-            self.within_exec_timeout("connect_token", self.handle.call(v1, v2, request).send());
-        let reply = self.handle.explain(call.await).await?;
+        let call = self.handle.call(v1, v2, request).send().err_into();
+        let reply = self.within_exec_timeout(Operation::ConnectToken, call).await;
+        let reply = self.handle.explain(reply).await?;
         Ok(ConnectToken {
             url: required(reply.url, "URL")?,
             token: required(reply.token, "token")?,

@@ -8,9 +8,12 @@ use futures_util::future::try_join_all;
 use modal_proto::api::{self, ObjectCreationType, secret_source::Source};
 
 use crate::{
-    App, Client, Error, Result, check,
+    Error, Result,
+    app::AppRef,
+    check,
     error::{found, required},
     local,
+    session::Session,
     transport::rpc,
 };
 
@@ -76,11 +79,10 @@ impl Secret {
         self
     }
 
-    /// The names of its variables. Modal never returns a value.
-    pub async fn keys(&self, client: &Client) -> Result<Vec<String>> {
+    pub(crate) async fn look_up_keys(&self, session: &Session) -> Result<Vec<String>> {
         self.check()?;
         match &self.origin {
-            Origin::Name(name) => Ok(self.look_up(client, name).await?.keys),
+            Origin::Name(name) => Ok(self.look_up(session, name).await?.keys),
             Origin::Inline(vars) => Ok(vars.keys().cloned().collect()),
         }
     }
@@ -97,9 +99,9 @@ impl Secret {
     }
 
     /// For a request that takes only ids. Inline variables become a secret that `app` owns.
-    pub(crate) async fn store(&self, app: &App) -> Result<Stored> {
+    pub(crate) async fn store(&self, app: &AppRef) -> Result<Stored> {
         let vars = match &self.origin {
-            Origin::Name(name) => return self.look_up(&app.client, name).await,
+            Origin::Name(name) => return self.look_up(&app.session, name).await,
             Origin::Inline(vars) => vars,
         };
         let request = api::SecretGetOrCreateRequest {
@@ -108,25 +110,25 @@ impl Secret {
             app_id: app.id().await?,
             ..Default::default()
         };
-        let id = get_or_create(&app.client, request).await?.id;
+        let id = get_or_create(&app.session, request).await?.id;
         Ok(Stored { id, keys: vars.keys().cloned().collect() })
     }
 
-    pub(crate) async fn source(&self, client: &Client) -> Result<Option<Source>> {
+    pub(crate) async fn source(&self, session: &Session) -> Result<Option<Source>> {
         Ok(match &self.origin {
-            Origin::Name(name) => Some(Source::SecretId(self.look_up(client, name).await?.id)),
+            Origin::Name(name) => Some(Source::SecretId(self.look_up(session, name).await?.id)),
             Origin::Inline(vars) => inline(vars),
         })
     }
 
-    async fn look_up(&self, client: &Client, name: &str) -> Result<Stored> {
+    async fn look_up(&self, session: &Session, name: &str) -> Result<Stored> {
         check::name("secret", name)?;
         let request = api::SecretGetOrCreateRequest {
             deployment_name: name.into(),
             required_keys: self.required_keys.clone(),
             ..Default::default()
         };
-        get_or_create(client, request).await
+        get_or_create(session, request).await
     }
 }
 
@@ -139,58 +141,45 @@ impl fmt::Debug for Secret {
     }
 }
 
-impl Client {
-    /// Stores a secret in this client's environment. A taken name is [`Error::AlreadyExists`].
-    pub async fn create_secret<K: Into<String>, V: Into<String>>(
-        &self,
-        name: &str,
-        vars: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<Secret> {
-        let request = api::SecretGetOrCreateRequest {
-            deployment_name: name.into(),
-            object_creation_type: ObjectCreationType::CreateFailIfExists.into(),
-            env_dict: collect(vars),
-            ..Default::default()
-        };
-        check::name("secret", name)?;
-        check::env(&request.env_dict)?;
-        get_or_create(self, request).await.map(|_| Secret::from_name(name))
-    }
+pub(crate) async fn create(session: &Session, name: &str, vars: Vars) -> Result<()> {
+    check::name("secret", name)?;
+    check::env(&vars)?;
+    let request = api::SecretGetOrCreateRequest {
+        deployment_name: name.into(),
+        object_creation_type: ObjectCreationType::CreateFailIfExists.into(),
+        env_dict: vars,
+        ..Default::default()
+    };
+    get_or_create(session, request).await.map(drop)
+}
 
-    /// Sets these variables of a stored secret, and keeps its others.
-    pub async fn update_secret<K: Into<String>, V: Into<String>>(
-        &self,
-        name: &str,
-        vars: impl IntoIterator<Item = (K, V)>,
-    ) -> Result<()> {
-        let vars = collect(vars);
-        check::env(&vars)?;
-        let update = |(key, value)| api::secret_update_request::Update { key, value: Some(value) };
-        let request = api::SecretUpdateRequest {
-            secret_id: Secret::from_name(name).look_up(self, name).await?.id,
-            updates: vars.into_iter().map(update).collect(),
-        };
-        self.call(rpc!(secret_update), request).send().await
-    }
+pub(crate) async fn update(session: &Session, name: &str, vars: Vars) -> Result<()> {
+    check::env(&vars)?;
+    let update = |(key, value)| api::secret_update_request::Update { key, value: Some(value) };
+    let request = api::SecretUpdateRequest {
+        secret_id: Secret::from_name(name).look_up(session, name).await?.id,
+        updates: vars.into_iter().map(update).collect(),
+    };
+    Ok(session.call(rpc!(secret_update), request).send().await?)
+}
 
-    /// Deletes a stored secret, and says whether there was one.
-    pub async fn delete_secret(&self, name: &str) -> Result<bool> {
-        let Some(stored) = found(Secret::from_name(name).look_up(self, name).await)? else {
-            return Ok(false);
-        };
-        let request = api::SecretDeleteRequest { secret_id: stored.id };
-        // After a lost reply, the retry finds it gone.
-        found(self.call(rpc!(secret_delete), request).send().await).map(|_| true)
-    }
+/// Returns whether there was such a secret.
+pub(crate) async fn delete(session: &Session, name: &str) -> Result<bool> {
+    let Some(stored) = found(Secret::from_name(name).look_up(session, name).await)? else {
+        return Ok(false);
+    };
+    let request = api::SecretDeleteRequest { secret_id: stored.id };
+    // After a lost reply, the retry finds it gone.
+    found(session.call(rpc!(secret_delete), request).send().await).map(|_| true)
 }
 
 /// The secrets in order and then `env`, since later sources win.
 pub(crate) async fn sources(
-    client: &Client,
+    session: &Session,
     secrets: &[Secret],
     env: &Vars,
 ) -> Result<Vec<api::SecretSource>> {
-    let sources = try_join_all(secrets.iter().map(|secret| secret.source(client))).await?;
+    let sources = try_join_all(secrets.iter().map(|secret| secret.source(session))).await?;
     let sources = sources.into_iter().chain([inline(env)]).filter(Option::is_some);
     Ok(sources.map(|source| api::SecretSource { source }).collect())
 }
@@ -204,7 +193,7 @@ pub(crate) fn named_ids(sources: &[api::SecretSource]) -> Vec<String> {
     sources.iter().filter_map(id).collect()
 }
 
-pub(crate) async fn ids(app: &App, secrets: &[Secret]) -> Result<Vec<String>> {
+pub(crate) async fn ids(app: &AppRef, secrets: &[Secret]) -> Result<Vec<String>> {
     let stored = try_join_all(secrets.iter().map(|secret| secret.store(app))).await?;
     Ok(stored.into_iter().map(|secret| secret.id).collect())
 }
@@ -213,16 +202,18 @@ fn inline(vars: &Vars) -> Option<Source> {
     (!vars.is_empty()).then(|| Source::Env(api::StringMap { contents: vars.clone() }))
 }
 
-fn collect<K: Into<String>, V: Into<String>>(vars: impl IntoIterator<Item = (K, V)>) -> Vars {
+pub(crate) fn collect<K: Into<String>, V: Into<String>>(
+    vars: impl IntoIterator<Item = (K, V)>,
+) -> Vars {
     vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 async fn get_or_create(
-    client: &Client,
+    session: &Session,
     mut request: api::SecretGetOrCreateRequest,
 ) -> Result<Stored> {
-    request.environment_name = client.environment.to_string();
-    let reply = client.call(rpc!(secret_get_or_create), request).send().await?;
+    request.environment_name = session.environment.to_string();
+    let reply = session.call(rpc!(secret_get_or_create), request).send().await?;
     let keys = reply.metadata.unwrap_or_default().keys;
     Ok(Stored { id: required(reply.secret_id, "secret id")?, keys })
 }

@@ -24,7 +24,7 @@ use tokio::time::{Instant, sleep};
 use tonic::body::Body;
 use tower::BoxError;
 
-use super::{DialError, Dialer, batch::Batched};
+use super::{Dialer, Notices, batch::Batched, dial::DialError};
 
 /// How this client names itself.
 pub(super) const AGENT: &str = concat!("modal-client-rs/", env!("CARGO_PKG_VERSION"));
@@ -50,6 +50,7 @@ struct Pool {
     /// The first endpoint and its fallbacks.
     endpoints: Arc<[Uri]>,
     idle_timeout: Option<Duration>,
+    notices: Arc<Notices>,
     links: Mutex<Vec<Arc<Link>>>,
 }
 
@@ -75,9 +76,14 @@ impl Drop for Lease {
 }
 
 impl Connection {
-    pub fn new(dialer: Arc<Dialer>, endpoints: Vec<Uri>, idle_timeout: Option<Duration>) -> Self {
+    pub fn new(
+        dialer: Arc<Dialer>,
+        endpoints: Vec<Uri>,
+        idle_timeout: Option<Duration>,
+        notices: Arc<Notices>,
+    ) -> Self {
         let links = Mutex::default();
-        Self(Arc::new(Pool { dialer, endpoints: endpoints.into(), idle_timeout, links }))
+        Self(Arc::new(Pool { dialer, endpoints: endpoints.into(), idle_timeout, notices, links }))
     }
 
     /// Whether dropping this handle would lose nothing: it is the only one, and nothing is open.
@@ -130,7 +136,7 @@ impl tower::Service<Request<Body>> for Connection {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let lease = self.lease();
+        let (lease, notices) = (self.lease(), self.0.notices.clone());
         Box::pin(async move {
             let Open { mut sender, endpoint } = lease.0.dial.clone().await?;
             let headers = request.headers_mut();
@@ -141,11 +147,15 @@ impl tower::Service<Request<Body>> for Connection {
             *request.uri_mut() = Uri::from_parts(uri)?;
 
             let response = sender.send_request(request).await?;
+            notices.report_warnings(response.headers());
             // The body owns the lease, so that a stream counts as use for as long as it is open.
             Ok(response.map(|body| {
-                Body::new(body.map_err(move |error| {
+                Body::new(body.map_frame(move |frame| {
                     let _ = &lease;
-                    error
+                    if let Some(trailers) = frame.trailers_ref() {
+                        notices.report_warnings(trailers);
+                    }
+                    frame
                 }))
             }))
         })

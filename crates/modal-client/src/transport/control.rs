@@ -12,16 +12,17 @@ use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderValue};
 use modal_proto::api::modal_client_client::ModalClientClient;
 use tokio_util::sync::CancellationToken;
-use tonic::Code;
+use tonic::{Status, Streaming};
 use tracing::Instrument;
 
 use super::{
-    Dialer, Retry, RetryPolicy, Rpc, SingleFlight,
+    Attempt, Code, Delivery, Dialer, Notices, Retry, RetryPolicy, Rpc, RpcError, Setback,
+    StreamingCall,
     connection::{AGENT, Connection},
     rpc::MAX_MESSAGE_BYTES,
     token::{AuthToken, sensitive_header},
 };
-use crate::{Error, Result, RpcError};
+use crate::single_flight::SingleFlight;
 
 pub(crate) type ControlStub = ModalClientClient<Connection>;
 pub(crate) type ControlRpc<Req, Reply> = Rpc<ControlStub, Req, Reply>;
@@ -33,7 +34,8 @@ pub(crate) struct Control(pub(super) Arc<Shared>);
 pub(super) struct Shared {
     stub: ControlStub,
     headers: HeaderMap,
-    pub auth_token: SingleFlight<AuthToken>,
+    notices: Arc<Notices>,
+    pub auth_token: SingleFlight<AuthToken, RpcError>,
 }
 
 /// A call that is ready to be sent, and sent again.
@@ -43,27 +45,35 @@ pub(crate) struct ControlCall<'a, Req, Reply> {
     policy: RetryPolicy,
     rpc: ControlRpc<Req, Reply>,
     request: Req,
+    /// The same for every attempt.
+    idempotency_key: Option<uuid::Uuid>,
     with_auth_token: bool,
     sandbox_token: &'a str,
     hold: Duration,
-    watch: Option<(&'a Doubts, &'a CancellationToken)>,
+    watch: Option<(&'a AttemptsInDoubt, &'a CancellationToken)>,
 }
 
 /// The attempts of a call whose effect is unknown.
 #[derive(Default)]
-pub(crate) struct Doubts {
+pub(crate) struct AttemptsInDoubt {
     /// Their number, one in flight included.
-    pub attempts: AtomicU32,
+    pub count: AtomicU32,
     /// The failure of the first that the server may yet carry out.
     pub pending: OnceLock<RpcError>,
 }
 
 impl Control {
-    pub fn new(dialer: Arc<Dialer>, endpoints: Vec<http::Uri>, mut headers: HeaderMap) -> Self {
+    pub fn new(
+        dialer: Arc<Dialer>,
+        endpoints: Vec<http::Uri>,
+        mut headers: HeaderMap,
+        notices: Arc<Notices>,
+    ) -> Self {
         headers.insert("x-modal-libmodal-version", HeaderValue::from_static(AGENT));
-        let stub = ModalClientClient::new(Connection::new(dialer, endpoints, None))
-            .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Self(Arc::new(Shared { stub, headers, auth_token: SingleFlight::default() }))
+        let stub =
+            ModalClientClient::new(Connection::new(dialer, endpoints, None, notices.clone()))
+                .max_decoding_message_size(MAX_MESSAGE_BYTES);
+        Self(Arc::new(Shared { stub, headers, notices, auth_token: SingleFlight::default() }))
     }
 
     pub fn call<Req, Reply>(
@@ -77,6 +87,7 @@ impl Control {
             policy,
             rpc,
             request,
+            idempotency_key: None,
             with_auth_token: false,
             sandbox_token: "",
             hold: Duration::ZERO,
@@ -112,104 +123,126 @@ impl<'a, Req: Clone, Reply> ControlCall<'a, Req, Reply> {
         self
     }
 
-    /// For a call that creates something: keeps `doubts` up to date, and begins no attempt after
+    /// For a call that creates something: keeps `in_doubt` up to date, and begins no attempt after
     /// `abandoned`.
-    pub fn watched(mut self, doubts: &'a Doubts, abandoned: &'a CancellationToken) -> Self {
-        self.watch = Some((doubts, abandoned));
+    pub fn watched(
+        mut self,
+        in_doubt: &'a AttemptsInDoubt,
+        abandoned: &'a CancellationToken,
+    ) -> Self {
+        self.watch = Some((in_doubt, abandoned));
         self
+    }
+
+    /// Makes the next attempt a new request, and not a repeat.
+    pub fn renew_idempotency_key(&mut self) {
+        self.idempotency_key = None;
     }
 
     /// Sends the call, with retries. For a streaming method that covers opening the stream.
     ///
     /// It is boxed, or each caller's future and code would hold a copy of the loop.
-    pub fn send(self) -> BoxFuture<'a, Result<Reply>>
+    pub fn send(mut self) -> BoxFuture<'a, Result<Reply, RpcError>>
     where
         Req: Send + Sync + 'a,
         Reply: Send + 'a,
     {
         Box::pin(async move {
             let span = tracing::debug_span!("rpc", method = %self.rpc.method);
-            self.send_with_retries().instrument(span).await
+            let mut retry = Retry::new(self.policy, self.control.0.notices.clone());
+            retry.run(&mut self).instrument(span).await
         })
     }
 
-    async fn send_with_retries(self) -> Result<Reply> {
-        let key = sensitive_header(&uuid::Uuid::new_v4().to_string())?;
-        let mut retry = Retry::new(self.policy);
-        let mut renewed_token = false;
-        loop {
-            let auth_token = match self.with_auth_token {
-                true => Some(self.control.auth_token(self.policy).await?),
-                false => None,
-            };
-            let headers =
-                self.control.headers(self.sandbox_token, &key, auth_token.clone(), &retry)?;
-            if self.watch.is_some_and(|(_, abandoned)| abandoned.is_cancelled()) {
-                return Err(Error::Closed);
-            }
-            let error = match self.attempt(headers, retry.attempt_limit(self.hold)).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => self.control.redact(error, auth_token.as_ref()),
-            };
-            match (auth_token, self.watch) {
-                (Some(refused), _) if error.is(Code::Unauthenticated) && !renewed_token => {
-                    self.control.forget_auth_token(&refused);
-                    renewed_token = true;
-                }
-                (_, Some((_, abandoned))) => {
-                    abandoned.run_until_cancelled(retry.pause(error)).await.transpose()?;
-                }
-                (_, None) => retry.pause(error).await?,
-            }
-        }
-    }
-
-    async fn attempt(&self, headers: HeaderMap, limit: Duration) -> Result<Reply, RpcError> {
-        let doubts = self.watch.map(|(doubts, _)| doubts);
-        doubts.map(|doubts| doubts.attempts.fetch_add(1, Ordering::Relaxed));
+    async fn send_once(&self, headers: HeaderMap, limit: Duration) -> Result<Reply, RpcError> {
         let stub = self.control.0.stub.clone();
-        let result = self.rpc.attempt(stub, headers, self.request.clone(), limit).await;
-        match (doubts, &result) {
-            (Some(doubts), Err(error)) if error.may_be_pending() => {
-                doubts.pending.get_or_init(|| self.control.redact(error.clone(), None));
+        let attempt = self.rpc.attempt(stub, headers, self.request.clone(), limit);
+        let Some((in_doubt, _)) = self.watch else { return attempt.await };
+        in_doubt.count.fetch_add(1, Ordering::Relaxed);
+        let result = attempt.await;
+        match &result {
+            Err(error) if error.may_be_pending() => {
+                in_doubt.pending.get_or_init(|| self.control.redact(error.clone(), None));
             }
-            (Some(doubts), _) if !result.as_ref().is_err_and(RpcError::may_have_applied) => {
-                doubts.attempts.fetch_sub(1, Ordering::Relaxed);
-            }
-            _ => {}
+            Err(error) if error.may_have_applied() => {}
+            _ => drop(in_doubt.count.fetch_sub(1, Ordering::Relaxed)),
         }
         result
     }
-}
 
-impl Control {
     fn headers(
-        &self,
-        sandbox_token: &str,
-        key: &HeaderValue,
+        &mut self,
         auth_token: Option<HeaderValue>,
         retry: &Retry,
-    ) -> Result<HeaderMap> {
-        let mut headers = self.0.headers.clone();
-        headers.insert("x-idempotency-key", key.clone());
+    ) -> Result<HeaderMap, RpcError> {
+        let method = self.rpc.method;
+        let key = self.idempotency_key.get_or_insert_with(uuid::Uuid::new_v4);
+        let mut headers = self.control.0.headers.clone();
+        headers.insert("x-idempotency-key", sensitive_header(method, &key.to_string())?);
         for (count, count_name, delay_name) in [
             (retry.failures, "x-retry-attempt", "x-retry-delay"),
             (retry.throttles, "x-throttle-retry-attempt", "x-throttle-retry-delay"),
         ] {
             headers.insert(count_name, count.into());
             if count > 0 {
-                headers.insert(
-                    delay_name,
-                    sensitive_header(&retry.elapsed().as_secs_f64().to_string())?,
-                );
+                let delay = retry.elapsed().as_secs_f64().to_string();
+                headers.insert(delay_name, sensitive_header(method, &delay)?);
             }
         }
         if let Some(token) = auth_token {
             headers.insert("x-modal-auth-token", token);
         }
-        if !sandbox_token.is_empty() {
-            headers.insert("x-modal-sandbox-token", sensitive_header(sandbox_token)?);
+        if !self.sandbox_token.is_empty() {
+            headers.insert("x-modal-sandbox-token", sensitive_header(method, self.sandbox_token)?);
         }
         Ok(headers)
+    }
+}
+
+impl<Req: Clone + Send + Sync, Reply: Send> Attempt for ControlCall<'_, Req, Reply> {
+    type Reply = Reply;
+    type Error = RpcError;
+
+    async fn attempt(&mut self, retry: &mut Retry) -> Result<Reply, Setback<RpcError>> {
+        let auth_token = if self.with_auth_token {
+            Some(self.control.auth_token(self.policy).await?)
+        } else {
+            None
+        };
+        let headers = self.headers(auth_token.clone(), retry)?;
+        if let Some((_, abandoned)) = self.watch {
+            if abandoned.is_cancelled() {
+                let why = "nobody waits for it";
+                let error = RpcError::new(self.rpc.method, Code::Cancelled, why, Delivery::NotSent);
+                return Err(Setback::Fatal(error));
+            }
+            retry.wake_on(abandoned.clone());
+        }
+        let error = match self.send_once(headers, retry.attempt_limit(self.hold)).await {
+            Ok(reply) => return Ok(reply),
+            Err(error) => self.control.redact(error, auth_token.as_ref()),
+        };
+        if let Some(refused) = auth_token
+            && retry.should_renew_token(&error)
+        {
+            self.control.forget_auth_token(&refused);
+            return Err(Setback::Resolved);
+        }
+        Err(Setback::Failed(error))
+    }
+}
+
+impl<Req: Clone + Send + Sync, Reply> StreamingCall for ControlCall<'_, Req, Streaming<Reply>> {
+    fn longest_silence(&self) -> Option<Duration> {
+        Some(self.hold.saturating_add(self.policy.request_timeout))
+    }
+
+    async fn judge_break(
+        &mut self,
+        _: &mut Retry,
+        status: Status,
+        _: Duration,
+    ) -> Setback<RpcError> {
+        Setback::Failed(self.control.redact(RpcError::from_status(self.rpc.method, &status), None))
     }
 }

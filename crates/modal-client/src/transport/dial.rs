@@ -17,19 +17,13 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, ServerName, pem::PemObject},
-};
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower::{BoxError, ServiceExt};
 
-use crate::{
-    Error, Result,
-    error::{Delivery, with_causes},
-};
+use super::{Delivery, error::with_causes};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -69,17 +63,8 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(proxies: Matcher, extra_roots: &[Vec<u8>]) -> Result<Self> {
-        let mut roots = RootCertStore::empty();
-        for pem in extra_roots {
-            let certificates = CertificateDer::pem_slice_iter(pem).flatten();
-            if let (0, _) = roots.add_parsable_certificates(certificates) {
-                return Err(Error::Config(
-                    "the extra root certificates hold no PEM certificate".into(),
-                ));
-            }
-        }
-        Ok(Self { proxies, extra_roots: roots, tls: OnceLock::new() })
+    pub fn new(proxies: Matcher, extra_roots: RootCertStore) -> Self {
+        Self { proxies, extra_roots, tls: OnceLock::new() }
     }
 
     /// Connects to `uri`. Over TLS it offers the one application protocol `alpn`.

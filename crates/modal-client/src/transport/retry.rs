@@ -1,10 +1,11 @@
-//! The one retry policy, for the control plane, the router and blobs.
+//! The one retry loop, for the control plane, the router and blobs.
 
-use std::time::Duration;
+use std::{mem, sync::Arc, time::Duration};
 
 use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Error, Result, RpcError};
+use super::{Code, Notice, Notices, Repeat, RpcError};
 
 /// When a failed call is made again.
 ///
@@ -40,32 +41,88 @@ impl Default for RetryPolicy {
     }
 }
 
-impl RetryPolicy {
-    pub(crate) fn check(&self) -> Result<()> {
-        crate::check::positive("request_timeout", self.request_timeout)?;
-        crate::check::positive("deadline", self.deadline)
+/// A call that [`Retry::run`] can make more than once.
+pub(crate) trait Attempt: Send {
+    type Reply;
+    type Error: From<RpcError> + Send;
+
+    /// Makes the call once.
+    fn attempt(
+        &mut self,
+        retry: &mut Retry,
+    ) -> impl Future<Output = Result<Self::Reply, Setback<Self::Error>>> + Send;
+}
+
+/// Why an attempt brought no reply.
+pub(crate) enum Setback<E> {
+    /// It failed, and the policy decides whether another follows.
+    Failed(RpcError),
+    /// Its cause is gone, as after a new token, so the next follows at once.
+    Resolved,
+    /// No attempt can succeed.
+    Fatal(E),
+}
+
+impl<E> From<E> for Setback<E> {
+    fn from(error: E) -> Self {
+        Self::Fatal(error)
     }
 }
 
 /// What one call has used of its policy.
-#[derive(Debug)]
 pub(crate) struct Retry {
     policy: RetryPolicy,
+    notices: Arc<Notices>,
     started: Instant,
     throttle_wait: Duration,
+    has_renewed_token: bool,
+    wake: Option<CancellationToken>,
     pub failures: u32,
     pub throttles: u32,
 }
 
 impl Retry {
-    pub fn new(policy: RetryPolicy) -> Self {
-        let started = Instant::now();
-        Self { policy, started, throttle_wait: Duration::ZERO, failures: 0, throttles: 0 }
+    pub fn new(policy: RetryPolicy, notices: Arc<Notices>) -> Self {
+        Self {
+            policy,
+            notices,
+            started: Instant::now(),
+            throttle_wait: Duration::ZERO,
+            has_renewed_token: false,
+            wake: None,
+            failures: 0,
+            throttles: 0,
+        }
+    }
+
+    /// Makes attempts until one succeeds or the policy gives up. Every retry goes through here.
+    pub async fn run<A: Attempt>(&mut self, call: &mut A) -> Result<A::Reply, A::Error> {
+        loop {
+            let setback = match call.attempt(self).await {
+                Ok(reply) => return Ok(reply),
+                Err(setback) => setback,
+            };
+            match setback {
+                Setback::Failed(error) => self.pause(error).await?,
+                Setback::Resolved => {}
+                Setback::Fatal(error) => return Err(error),
+            }
+        }
     }
 
     /// Gives everything back, after progress.
     pub fn refill(&mut self) {
-        *self = Self::new(self.policy);
+        *self = Self::new(self.policy, self.notices.clone());
+    }
+
+    /// Cuts every pause short once `token` is cancelled.
+    pub fn wake_on(&mut self, token: CancellationToken) {
+        self.wake = Some(token);
+    }
+
+    /// Whether `error` calls for a new token. Each call gets one.
+    pub fn should_renew_token(&mut self, error: &RpcError) -> bool {
+        error.code() == Code::Unauthenticated && !mem::replace(&mut self.has_renewed_token, true)
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -78,28 +135,37 @@ impl Retry {
     }
 
     /// Waits until the next attempt is due, or returns the error to give up with.
-    pub async fn pause(&mut self, error: RpcError) -> Result<()> {
+    async fn pause(&mut self, error: RpcError) -> Result<(), RpcError> {
         let attempts = self.failures + self.throttles + 1;
-        match self.next_delay(&error).filter(|delay| *delay < self.time_left()) {
-            Some(delay) => {
-                tracing::debug!(%error, ?delay, "retrying");
-                sleep(delay).await;
-                Ok(())
-            }
-            None => Err(Error::from(error.after(attempts, self.elapsed()))),
+        let throttle = self.throttle_delay(&error);
+        let delay = throttle.or_else(|| self.failure_delay(&error, error.method().repeat()));
+        let Some(delay) = delay.filter(|delay| *delay < self.time_left()) else {
+            return Err(error.after(attempts, self.elapsed()));
+        };
+        tracing::debug!(%error, ?delay, "retrying");
+        if throttle.is_some() {
+            let (method, message) = (error.method(), error.message().into());
+            self.notices.report(&Notice::Throttled { method, wait: delay, message });
         }
+        self.wake.clone().unwrap_or_default().run_until_cancelled(sleep(delay)).await;
+        Ok(())
     }
 
-    fn next_delay(&mut self, error: &RpcError) -> Option<Duration> {
-        if let Some(hint) = error.retry_after() {
-            self.throttle_wait = self.throttle_wait.saturating_add(hint);
-            if self.policy.max_throttle_wait.is_none_or(|most| self.throttle_wait <= most) {
-                self.throttles += 1;
-                // Jitter is added, not taken off, since the hint is the least that we may wait.
-                return Some(hint.saturating_add(jitter(hint / 4)));
-            }
+    /// A throttled request was turned away, so any method may be repeated.
+    fn throttle_delay(&mut self, error: &RpcError) -> Option<Duration> {
+        let hint = error.retry_after()?;
+        self.throttle_wait = self.throttle_wait.saturating_add(hint);
+        if self.policy.max_throttle_wait.is_some_and(|most| self.throttle_wait > most) {
+            return None;
         }
-        if !error.is_transient() || self.failures >= self.policy.max_retries {
+        self.throttles += 1;
+        // Jitter is added, not taken off, since the hint is the least that we may wait.
+        Some(hint.saturating_add(jitter(hint / 4)))
+    }
+
+    fn failure_delay(&mut self, error: &RpcError, repeat: Repeat) -> Option<Duration> {
+        let is_safe = repeat != Repeat::Unsafe || !error.may_have_applied();
+        if !is_safe || !error.is_transient() || self.failures >= self.policy.max_retries {
             return None;
         }
         let doubled = self.policy.initial_delay.saturating_mul(2u32.saturating_pow(self.failures));
@@ -119,16 +185,15 @@ fn jitter(most: Duration) -> Duration {
 
 #[cfg(test)]
 mod tests {
-    use tonic::Code;
-
     use super::*;
-    use crate::error::Delivery;
+    use crate::transport::{Delivery, Method};
 
-    async fn pauses(policy: RetryPolicy, code: Code) -> (Vec<Duration>, Error) {
-        let (mut retry, mut pauses) = (Retry::new(policy), Vec::new());
+    async fn pauses(policy: RetryPolicy, code: Code) -> (Vec<Duration>, RpcError) {
+        let (mut retry, mut pauses) = (Retry::new(policy, Arc::default()), Vec::new());
         loop {
             let before = Instant::now();
-            match retry.pause(RpcError::new("Call", code, "no", Delivery::Sent)).await {
+            match retry.pause(RpcError::new(Method::SandboxWait, code, "no", Delivery::Sent)).await
+            {
                 Ok(()) => pauses.push(before.elapsed()),
                 Err(error) => return (pauses, error),
             }
@@ -138,7 +203,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn pauses_double_up_to_the_cap_with_jitter() {
         let (first, error) = pauses(RetryPolicy::default(), Code::Unavailable).await;
-        assert_eq!((first.len(), error.rpc().unwrap().attempts()), (10, 11));
+        assert_eq!((first.len(), error.attempts()), (10, 11));
         for (n, pause) in first.iter().enumerate() {
             let full = Duration::from_millis((25 << n).min(4000));
             assert!((full / 2..=full + Duration::from_millis(1)).contains(pause), "{first:?}");
@@ -152,12 +217,26 @@ mod tests {
         let policy = RetryPolicy { deadline, max_retries: 1000, ..RetryPolicy::default() };
         let (pauses, error) = pauses(policy, Code::Internal).await;
         assert!(pauses.len() > 3 && pauses.iter().sum::<Duration>() <= deadline);
-        assert!(error.is_retryable());
+        assert!(error.is_transient());
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_refusal_is_final() {
         let (pauses, error) = pauses(RetryPolicy::default(), Code::InvalidArgument).await;
-        assert!(pauses.is_empty() && matches!(error, Error::Rejected(_)));
+        assert!(pauses.is_empty() && error.attempts() == 1);
+    }
+
+    #[test]
+    fn an_unsafe_method_is_repeated_only_if_its_request_never_left() {
+        let is_repeated = |repeat, delivery| {
+            let error = RpcError::new(Method::SandboxWait, Code::Unavailable, "no", delivery);
+            let mut retry = Retry::new(RetryPolicy::default(), Arc::default());
+            retry.failure_delay(&error, repeat).is_some()
+        };
+        assert!(is_repeated(Repeat::Unsafe, Delivery::NotSent));
+        for delivery in [Delivery::Sent, Delivery::Unanswered] {
+            assert!(!is_repeated(Repeat::Unsafe, delivery));
+            assert!(is_repeated(Repeat::Deduplicated, delivery));
+        }
     }
 }

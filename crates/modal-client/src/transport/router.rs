@@ -7,13 +7,12 @@ use modal_proto::router::task_command_router_client::TaskCommandRouterClient;
 use parking_lot::Mutex;
 
 use super::{
-    Dialer, Retry, Rpc,
+    Dialer, Method, Notices, Retry, Rpc, RpcError,
     connection::Connection,
     dial::{endpoint, is_loopback},
     rpc::MAX_MESSAGE_BYTES,
     token::sensitive_header,
 };
-use crate::{Error, Result, RpcError};
 
 pub(crate) type RouterStub = TaskCommandRouterClient<Connection>;
 pub(crate) type RouterRpc<Req, Reply> = Rpc<RouterStub, Req, Reply>;
@@ -23,6 +22,7 @@ pub(crate) struct Routers {
     /// Only a server on loopback may send us to a router without TLS.
     allow_plain: bool,
     idle_timeout: Option<Duration>,
+    notices: Arc<Notices>,
     by_url: Mutex<HashMap<Uri, Connection>>,
 }
 
@@ -34,15 +34,28 @@ pub(crate) struct RouterAccess {
 }
 
 impl Routers {
-    pub fn new(dialer: Arc<Dialer>, servers: &[Uri], idle_timeout: Option<Duration>) -> Self {
+    pub fn new(
+        dialer: Arc<Dialer>,
+        servers: &[Uri],
+        idle_timeout: Option<Duration>,
+        notices: Arc<Notices>,
+    ) -> Self {
         let allow_plain = servers.iter().all(is_loopback);
-        Self { dialer, allow_plain, idle_timeout, by_url: Mutex::default() }
+        Self { dialer, allow_plain, idle_timeout, notices, by_url: Mutex::default() }
     }
 
-    pub fn access(&self, task_id: String, url: &str, jwt: &str) -> Result<Arc<RouterAccess>> {
-        let uri = endpoint(url, self.allow_plain)
-            .map_err(|why| Error::Protocol(format!("the router's URL is unusable: {why}")))?;
-        let bearer = sensitive_header(&format!("Bearer {jwt}"))?;
+    /// `from` is the method whose reply gave the rest.
+    pub fn access(
+        &self,
+        from: Method,
+        task_id: String,
+        url: &str,
+        jwt: &str,
+    ) -> Result<Arc<RouterAccess>, RpcError> {
+        let uri = endpoint(url, self.allow_plain).map_err(|why| {
+            RpcError::garbled(from, format!("the router's URL is unusable: {why}"))
+        })?;
+        let bearer = sensitive_header(from, &format!("Bearer {jwt}"))?;
 
         let mut by_url = self.by_url.lock();
         // Pruning only when the table is full keeps the cost per sandbox constant.
@@ -52,7 +65,12 @@ impl Routers {
             by_url.reserve(kept);
         }
         let connection = by_url.entry(uri).or_insert_with_key(|uri| {
-            Connection::new(self.dialer.clone(), vec![uri.clone()], self.idle_timeout)
+            Connection::new(
+                self.dialer.clone(),
+                vec![uri.clone()],
+                self.idle_timeout,
+                self.notices.clone(),
+            )
         });
         let stub = TaskCommandRouterClient::new(connection.clone())
             .max_decoding_message_size(MAX_MESSAGE_BYTES);

@@ -1,13 +1,12 @@
 //! A gRPC method as a value, so that one loop can send any request again.
 
-use std::{fmt, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::HeaderMap;
-use percent_encoding::percent_decode;
-use tonic::{Code, Request, Response, Status, metadata::MetadataMap};
+use tonic::{Request, Response, Status, metadata::MetadataMap};
 
-use crate::{RpcError, error::Delivery};
+use super::{Code, Delivery, Method, RpcError};
 
 /// The largest reply that we decode. Modal's JS SDK has the same limit.
 pub(super) const MAX_MESSAGE_BYTES: usize = 100 << 20;
@@ -25,7 +24,7 @@ pub(crate) struct Rpc<Stub, Req, Reply> {
 macro_rules! rpc {
     ($name:ident on $stub:ident) => {
         $crate::transport::Rpc {
-            method: $crate::transport::Method(stringify!($name)),
+            method: $crate::transport::method::declared::$name,
             send: |mut stub: $crate::transport::$stub, request| {
                 Box::pin(async move { stub.$name(request).await })
             },
@@ -52,14 +51,8 @@ impl<Stub, Req, Reply> Rpc<Stub, Req, Reply> {
         let metadata = MetadataMap::from_headers(headers);
         let request = Request::from_parts(metadata, Default::default(), message);
         match tokio::time::timeout(limit, (self.send)(stub, request)).await {
-            Ok(Ok(response)) => {
-                log_warnings(response.metadata());
-                Ok(response.into_inner())
-            }
-            Ok(Err(status)) => {
-                log_warnings(status.metadata());
-                Err(RpcError::from_status(self.method, &status))
-            }
+            Ok(Ok(response)) => Ok(response.into_inner()),
+            Ok(Err(status)) => Err(RpcError::from_status(self.method, &status)),
             Err(_) => {
                 let message = format!("no answer within {limit:.1?}");
                 Err(RpcError::new(
@@ -70,25 +63,5 @@ impl<Stub, Req, Reply> Rpc<Stub, Req, Reply> {
                 ))
             }
         }
-    }
-}
-
-fn log_warnings(metadata: &MetadataMap) {
-    for warning in metadata.get_all("x-modal-warning") {
-        let text = percent_decode(warning.as_encoded_bytes()).decode_utf8_lossy();
-        tracing::warn!("Modal says: {text}");
-    }
-}
-
-/// A method's Rust name, shown as Modal spells it.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Method(pub &'static str);
-
-impl fmt::Display for Method {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (first, rest) in self.0.split('_').filter_map(|word| word.split_at_checked(1)) {
-            write!(f, "{}{rest}", first.to_uppercase())?;
-        }
-        Ok(())
     }
 }

@@ -8,8 +8,7 @@ use http::HeaderValue;
 use modal_proto::api;
 use tokio::time::Instant;
 
-use super::{Control, RetryPolicy, rpc};
-use crate::{Error, Result, error::required};
+use super::{Control, Method, RetryPolicy, RpcError, rpc};
 
 /// What Modal's SDKs assume of a token with no readable expiry.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(20 * 60);
@@ -28,7 +27,7 @@ pub(super) struct AuthToken {
 impl Control {
     /// The current token, fetched or renewed once for all callers.
     // Boxed because fetching it is itself a call, which would make the future's type recursive.
-    pub fn auth_token(&self, policy: RetryPolicy) -> BoxFuture<'_, Result<HeaderValue>> {
+    pub fn auth_token(&self, policy: RetryPolicy) -> BoxFuture<'_, Result<HeaderValue, RpcError>> {
         let cache = &self.0.auth_token;
         let old = cache.peek();
         cache.forget_if(|token| token.renew_at <= Instant::now());
@@ -40,11 +39,15 @@ impl Control {
         self.0.auth_token.forget_if(|token| token.header == refused);
     }
 
-    async fn renew(self, policy: RetryPolicy, old: Option<AuthToken>) -> Result<AuthToken> {
+    async fn renew(
+        self,
+        policy: RetryPolicy,
+        old: Option<AuthToken>,
+    ) -> Result<AuthToken, RpcError> {
         let Some(old) = old else { return self.fetch(policy).await };
         let once = RetryPolicy { max_retries: 0, deadline: RENEWAL_TIMEOUT, ..policy };
         match self.fetch(once).await {
-            Err(error) if error.is_retryable() => {
+            Err(error) if error.is_transient() || error.retry_after().is_some() => {
                 tracing::warn!(%error, "keeping the old auth token");
                 Ok(AuthToken { renew_at: Instant::now() + MIN_RENEWAL_GAP, ..old })
             }
@@ -52,19 +55,23 @@ impl Control {
         }
     }
 
-    async fn fetch(&self, policy: RetryPolicy) -> Result<AuthToken> {
+    async fn fetch(&self, policy: RetryPolicy) -> Result<AuthToken, RpcError> {
         let call = self.call(policy, rpc!(auth_token_get), api::AuthTokenGetRequest {});
-        let jwt = required(call.send().await?.token, "auth token")?;
+        let jwt = call.send().await?.token;
+        if jwt.is_empty() {
+            return Err(RpcError::garbled(Method::AuthTokenGet, "it has no auth token"));
+        }
+        let header = sensitive_header(Method::AuthTokenGet, &jwt)?;
         let lifetime = time_to_expiry(&jwt).unwrap_or(ASSUMED_LIFETIME).min(LONGEST_LIFETIME);
         let renew_in = lifetime.mul_f64(0.5 + fastrand::f64() / 10.0).max(MIN_RENEWAL_GAP);
-        Ok(AuthToken { header: sensitive_header(&jwt)?, renew_at: Instant::now() + renew_in })
+        Ok(AuthToken { header, renew_at: Instant::now() + renew_in })
     }
 }
 
 /// Makes a header that nothing logs, and that HTTP/2 keeps out of its compression table.
-pub(super) fn sensitive_header(token: &str) -> Result<HeaderValue> {
+pub(super) fn sensitive_header(method: Method, token: &str) -> Result<HeaderValue, RpcError> {
     let mut header = HeaderValue::from_str(token)
-        .map_err(|_| Error::Protocol("a token holds a control character".into()))?;
+        .map_err(|_| RpcError::garbled(method, "a token holds a control character"))?;
     header.set_sensitive(true);
     Ok(header)
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use modal_client::{Error, FileEventKind, FileKind};
+use modal_client::{Error, FileEventKind, FileKind, Operation};
 use modal_fake_server::Fault;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::io::StreamReader;
@@ -156,7 +156,7 @@ async fn a_timeout_ends_a_read_that_never_would() {
     let sandbox = modal.sandbox().await;
     sh(&sandbox, "mkfifo /pipe").await;
     let files = sandbox.files().timeout(Duration::from_secs(2));
-    refused!(files.read("/pipe").await, Error::DeadlineExceeded { operation: "read", .. });
+    refused!(files.read("/pipe").await, Error::DeadlineExceeded { operation: Operation::Read, .. });
 
     let mut endless = sandbox.files().open("/dev/zero").await.unwrap();
     assert_eq!(endless.read_u64().await.unwrap(), 0);

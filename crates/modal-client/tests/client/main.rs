@@ -20,6 +20,7 @@ mod manual;
 mod needs_busybox;
 mod needs_proxies;
 mod network;
+mod notices;
 mod resources;
 mod sandboxes;
 mod snapshots;

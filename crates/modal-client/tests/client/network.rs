@@ -1,8 +1,8 @@
 //! What a sandbox may reach. The only server that it tries is one that the test starts.
 
 use modal_client::{
-    Backend, Container, Error, HttpsRoute, Image, OutboundPolicy as Policy, SandboxOptions, Secret,
-    SidecarOptions,
+    Backend, Container, Error, HttpsRoute, Image, OutboundPolicy as Policy, Sandbox,
+    SandboxOptions, Secret, SidecarOptions,
 };
 use modal_fake_server::FakeModal;
 use wiremock::{Mock, MockServer, ResponseTemplate, matchers::any};
@@ -69,12 +69,12 @@ async fn a_renewal_keeps_the_limits(modal: &Modal) {
 async fn a_sidecar_gets_its_sandboxs_limits_unless_told_otherwise(modal: &Modal) {
     let image = Image::default().build(&modal.app).await.unwrap();
     let plain = SidecarOptions::new(image).command(["sleep", "600"]);
-    let sent = async |sandbox: &Container, options: &SidecarOptions| {
+    let sent = async |sandbox: &Sandbox, options: &SidecarOptions| {
         sandbox.start_sidecar("side", options.clone()).await.unwrap().destroy().await.unwrap();
         let request = modal.request("*ContainerCreate*");
         request.get("definition").unwrap_or(&request)["network_access"].to_string()
     };
-    assert!(sent(&*modal.sandbox().await, &plain).await.contains("OPEN"));
+    assert!(sent(&modal.sandbox().await, &plain).await.contains("OPEN"));
 
     let sandbox = modal.create(SandboxOptions::new().allow_cidrs(["192.0.2.0/24"])).await;
     assert!(sent(&sandbox, &plain).await.contains("192.0.2.0/24"));
@@ -84,15 +84,11 @@ async fn a_sidecar_gets_its_sandboxs_limits_unless_told_otherwise(modal: &Modal)
     assert!(narrowed.contains("allowed.test") && !narrowed.contains("192.0.2"), "{narrowed}");
 
     let routed = SandboxOptions::new().allow_cidrs(["192.0.2.0/24"]).https_route(route());
-    assert!(sent(&*modal.create(routed).await, &plain).await.contains("192.0.2.0/24"));
+    assert!(sent(&modal.create(routed).await, &plain).await.contains("192.0.2.0/24"));
 
     let found = modal.client.sandbox(sandbox.id()).unwrap();
     refused!(found.start_sidecar("side", plain.clone()).await, Error::InvalidInput { .. });
     assert!(sent(&found, &plain.clone().allow_cidrs([""; 0])).await.contains("ALLOWLIST"));
-
-    // It would open the sandbox's network, and not the sidecar's.
-    let sidecar = sandbox.start_sidecar("side", plain).await.unwrap();
-    refused!(sidecar.set_outbound_policy(Policy::open()).await, Error::InvalidInput { .. });
 }
 
 /// The fake has no private network, so the test names the address. Being blocked, it asks no DNS.

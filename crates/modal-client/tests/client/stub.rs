@@ -42,6 +42,8 @@ struct State {
     answers: HashMap<String, Answer>,
     calls: Vec<(String, Bytes)>,
     connections: Connections,
+    headers: HeaderMap,
+    trailers: HeaderMap,
 }
 
 pub struct Stub {
@@ -111,6 +113,13 @@ impl Stub {
     ) {
         let answer = move |bytes| answer(R::decode(bytes).unwrap());
         self.state.lock().answers.insert(method.into(), Arc::new(answer));
+    }
+
+    /// Adds these warnings to the headers and the trailers of every reply.
+    pub fn warns(&self, in_headers: &'static str, in_trailers: &'static str) {
+        let mut state = self.state.lock();
+        state.headers.append("x-modal-warning", in_headers.try_into().unwrap());
+        state.trailers.append("x-modal-warning", in_trailers.try_into().unwrap());
     }
 
     pub fn requests<R: Message + Default>(&self, method: &str) -> Vec<R> {
@@ -188,9 +197,10 @@ async fn answer(
             }
         }
     }
-    let mut trailers = HeaderMap::new();
+    let mut trailers = state.lock().trailers.clone();
     status.add_header(&mut trailers).unwrap();
     let frames = vec![Ok(Frame::data(body.into())), Ok(Frame::trailers(trailers))];
-    let response = Response::builder().header("content-type", "application/grpc");
+    let mut response = Response::builder().header("content-type", "application/grpc");
+    response.headers_mut().unwrap().extend(state.lock().headers.clone());
     Ok(response.body(StreamBody::new(stream::iter(frames))).unwrap())
 }

@@ -1,6 +1,6 @@
 //! What the tests share.
 
-use std::{fs, ops::Deref, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use modal_client::{
     App, Backend, Client, ClientBuilder, Container, Image, Lifetime, Owner, Runtime, Sandbox,
@@ -129,8 +129,8 @@ pub fn lifetime() -> Lifetime {
 }
 
 /// The output of a script that must succeed.
-pub async fn sh(container: &impl Deref<Target = Container>, script: &str) -> String {
-    let output = container.command("sh").args(["-ec", script]).output().await.unwrap();
+pub async fn sh(container: &impl AsRef<Container>, script: &str) -> String {
+    let output = container.as_ref().command("sh").args(["-ec", script]).output().await.unwrap();
     assert!(output.success(), "{script}: {output:?}");
     output.stdout.to_string()
 }

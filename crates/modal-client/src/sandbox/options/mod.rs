@@ -1,12 +1,17 @@
 //! What a sandbox is created with, besides its lifetime.
 
+mod optional;
+#[cfg(test)]
+mod tests;
+
 use std::{borrow::Cow, collections::BTreeMap, fmt, time::Duration};
 
 use modal_proto::api;
 
-use super::{Backend, CREATE_TAG, Probe, Tags, docker, network::Network};
+use super::{Probe, docker, network::Network};
 use crate::{
-    Bucket, Error, Image, Lifetime, Pty, Result, Secret, Volume, check, volume::VolumeMounts,
+    Backend, Bucket, CREATE_TAG, Error, Image, Lifetime, Pty, Result, Secret, Tags, Volume, check,
+    gpu::gpu_config, volume::VolumeMounts,
 };
 
 /// What Modal reserves when nothing is asked for. It reserves no fewer cores.
@@ -180,7 +185,7 @@ impl SandboxOptions {
     ///
     /// Each line that a container writes goes to the sandbox's stdout, after `[name] `. Docker keeps
     /// three files of 30 MB for each. A [`Runtime`](crate::Runtime)'s launch
-    /// [waits for the daemon](crate::Container::wait_for_docker) by itself.
+    /// [waits for the daemon](crate::Sandbox::wait_for_docker) by itself.
     pub fn docker(self) -> Self {
         Self { docker: true, ..self.vm() }
     }
@@ -213,7 +218,7 @@ impl SandboxOptions {
         Self { verbose: true, ..self }
     }
 
-    /// Sets what [`wait_until_ready`](crate::Container::wait_until_ready) waits for. A
+    /// Sets what [`wait_until_ready`](crate::Sandbox::wait_until_ready) waits for. A
     /// [`Runtime`](crate::Runtime)'s launch waits for it by itself.
     pub fn readiness_probe(mut self, probe: Probe) -> Self {
         self.probe = Some(probe);
@@ -358,24 +363,9 @@ impl fmt::Debug for SandboxOptions {
     }
 }
 
-/// Reads `TYPE` or `TYPE:COUNT`.
-pub(crate) fn gpu_config(gpu: Option<&str>) -> Result<api::GpuConfig> {
-    let Some(gpu) = gpu else { return Ok(api::GpuConfig::default()) };
-    let (kind, count) = gpu.split_once(':').unwrap_or((gpu, "1"));
-    match (kind.trim(), count.trim().parse()) {
-        (kind, Ok(count @ 1..)) if !kind.is_empty() => {
-            Ok(api::GpuConfig { gpu_type: kind.to_uppercase(), count })
-        }
-        _ => Err(Error::invalid("gpu", format!("{gpu:?} is not of the form T4 or A100:2"))),
-    }
-}
-
 pub(super) fn check_tags(tags: &Tags) -> Result<()> {
     if tags.contains_key(CREATE_TAG) {
         return Err(Error::invalid("tag", format!("`{CREATE_TAG}` is reserved; use another name")));
     }
     tags.keys().try_for_each(|name| check::not_blank("tag", name))
 }
-
-#[cfg(test)]
-mod tests;

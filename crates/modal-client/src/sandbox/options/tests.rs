@@ -60,3 +60,17 @@ fn values_at_their_limits_pass() {
         .region("eu");
     options.check(Lifetime::from_mins(1).unwrap()).unwrap();
 }
+
+#[test]
+fn an_absent_value_changes_nothing_and_a_list_adds_each_item() {
+    let one_by_one = SandboxOptions::new().cpu(2.0).memory_mib(512).gpu("T4").tag("a", "1");
+    let one_by_one = one_by_one.region("eu").region("us").port(80).port(81);
+    let in_bulk = (SandboxOptions::new().cpu(2.0).cpu_opt(None).memory_mib_opt(Some(512)))
+        .gpu_opt(Some("T4"))
+        .name_opt(None::<String>)
+        .tags([("a", "1")])
+        .regions(["eu", "us"])
+        .ports([80, 81]);
+    assert_eq!(in_bulk.definition(Lifetime::MAX), one_by_one.definition(Lifetime::MAX));
+    assert_eq!(in_bulk.tags, one_by_one.tags);
+}

@@ -8,29 +8,27 @@ use futures_util::{
 };
 use parking_lot::Mutex;
 
-use crate::Result;
-
-type Fetch<T> = BoxFuture<'static, Result<T>>;
+type Fetch<T, E> = BoxFuture<'static, Result<T, E>>;
 
 /// Callers share one fetch and its result. A failure is not kept, and a fetch that all of its
 /// callers have dropped is cancelled.
-pub(crate) struct SingleFlight<T>(Arc<Mutex<State<T>>>);
+pub(crate) struct SingleFlight<T, E>(Arc<Mutex<State<T, E>>>);
 
-enum State<T> {
+enum State<T, E> {
     Empty,
-    Fetching(WeakShared<Fetch<T>>),
+    Fetching(WeakShared<Fetch<T, E>>),
     Ready(T),
 }
 
-impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
+impl<T: Clone + Send + Sync + 'static, E: Clone + Send + Sync + 'static> SingleFlight<T, E> {
     pub fn with(value: Option<T>) -> Self {
         Self(Arc::new(Mutex::new(value.map_or(State::Empty, State::Ready))))
     }
 
     /// The value, from `fetch` unless it is known or on its way.
-    pub async fn get<F>(&self, fetch: impl FnOnce() -> F) -> Result<T>
+    pub async fn get<F>(&self, fetch: impl FnOnce() -> F) -> Result<T, E>
     where
-        F: Future<Output = Result<T>> + Send + 'static,
+        F: Future<Output = Result<T, E>> + Send + 'static,
     {
         let flight = {
             let mut state = self.0.lock();
@@ -60,9 +58,9 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
         }
     }
 
-    fn start(&self, state: &mut State<T>, fetch: Fetch<T>) -> Shared<Fetch<T>> {
+    fn start(&self, state: &mut State<T, E>, fetch: Fetch<T, E>) -> Shared<Fetch<T, E>> {
         let slot = self.0.clone();
-        let store = move |result: &Result<T>| {
+        let store = move |result: &Result<T, E>| {
             *slot.lock() =
                 result.as_ref().map_or(State::Empty, |value| State::Ready(value.clone()));
         };
@@ -72,19 +70,19 @@ impl<T: Clone + Send + Sync + 'static> SingleFlight<T> {
     }
 }
 
-impl<T> Default for SingleFlight<T> {
+impl<T, E> Default for SingleFlight<T, E> {
     fn default() -> Self {
         Self(Arc::new(Mutex::new(State::Empty)))
     }
 }
 
-impl<T> Clone for SingleFlight<T> {
+impl<T, E> Clone for SingleFlight<T, E> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<T> fmt::Debug for SingleFlight<T> {
+impl<T, E> fmt::Debug for SingleFlight<T, E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("..")
     }
@@ -97,12 +95,11 @@ mod tests {
     use tokio::task::yield_now;
 
     use super::*;
-    use crate::Error;
 
     #[tokio::test]
     async fn callers_share_a_failure_which_is_then_forgotten() {
         let cell = SingleFlight::default();
-        let failing = cell.get(|| yield_now().map(|()| Err(Error::Closed)));
+        let failing = cell.get(|| yield_now().map(|()| Err("no")));
         let (first, second) = tokio::join!(failing, cell.get(|| ready(Ok(1))));
         assert!(first.is_err() && second.is_err());
         assert_eq!(cell.get(|| ready(Ok(2))).await.unwrap(), 2);
@@ -111,7 +108,7 @@ mod tests {
 
     #[tokio::test]
     async fn a_dropped_fetch_blocks_nobody() {
-        let cell = SingleFlight::default();
+        let cell = SingleFlight::<_, ()>::default();
         assert!(cell.get(pending).now_or_never().is_none());
         assert_eq!(cell.get(|| ready(Ok(1))).await.unwrap(), 1);
         cell.forget_if(|&value| value == 0);

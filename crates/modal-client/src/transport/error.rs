@@ -4,9 +4,9 @@ use std::{error::Error as _, fmt, time::Duration};
 
 use modal_proto::{api, router};
 use prost::{Message, Name};
-use tonic::{Code, Status};
+use tonic::Status;
 
-use super::Error;
+use super::{Code, Method, dial::DialError};
 
 /// The shortest pause that Modal's SDKs make on a throttle hint.
 const MIN_THROTTLE: Duration = Duration::from_millis(100);
@@ -17,7 +17,7 @@ pub struct RpcError(Box<Details>);
 
 #[derive(Debug, Clone)]
 struct Details {
-    method: String,
+    method: Method,
     code: Code,
     message: String,
     delivery: Delivery,
@@ -40,35 +40,19 @@ pub(crate) enum Delivery {
     Unanswered,
     /// The request may have arrived.
     Sent,
+    /// A reply came, and it makes no sense.
+    Garbled,
 }
 
 impl RpcError {
-    /// The method's name, such as `SandboxCreateV2`.
-    pub fn method(&self) -> &str {
-        &self.0.method
+    /// The method that was called.
+    pub fn method(&self) -> Method {
+        self.0.method
     }
 
-    /// The gRPC status by name, such as `UNAVAILABLE`, which network failures also report.
-    pub fn code(&self) -> &'static str {
-        match self.0.code {
-            Code::Ok => "OK",
-            Code::Cancelled => "CANCELLED",
-            Code::Unknown => "UNKNOWN",
-            Code::InvalidArgument => "INVALID_ARGUMENT",
-            Code::DeadlineExceeded => "DEADLINE_EXCEEDED",
-            Code::NotFound => "NOT_FOUND",
-            Code::AlreadyExists => "ALREADY_EXISTS",
-            Code::PermissionDenied => "PERMISSION_DENIED",
-            Code::ResourceExhausted => "RESOURCE_EXHAUSTED",
-            Code::FailedPrecondition => "FAILED_PRECONDITION",
-            Code::Aborted => "ABORTED",
-            Code::OutOfRange => "OUT_OF_RANGE",
-            Code::Unimplemented => "UNIMPLEMENTED",
-            Code::Internal => "INTERNAL",
-            Code::Unavailable => "UNAVAILABLE",
-            Code::DataLoss => "DATA_LOSS",
-            Code::Unauthenticated => "UNAUTHENTICATED",
-        }
+    /// The gRPC status. A failure of the network is [`Code::Unavailable`].
+    pub fn code(&self) -> Code {
+        self.0.code
     }
 
     /// What the server or the network said.
@@ -87,13 +71,13 @@ impl RpcError {
     }
 
     pub(crate) fn new(
-        method: impl fmt::Display,
+        method: Method,
         code: Code,
         message: impl fmt::Display,
         delivery: Delivery,
     ) -> Self {
         Self(Box::new(Details {
-            method: method.to_string(),
+            method,
             code,
             message: message.to_string(),
             delivery,
@@ -105,16 +89,21 @@ impl RpcError {
         }))
     }
 
-    pub(crate) fn from_status(method: impl fmt::Display, status: &Status) -> Self {
+    /// For a reply to `method` that cannot be used.
+    pub(crate) fn garbled(method: Method, problem: impl fmt::Display) -> Self {
+        Self::new(method, Code::Internal, problem, Delivery::Garbled)
+    }
+
+    pub(crate) fn from_status(method: Method, status: &Status) -> Self {
         // Only a status made on our side, from a transport error, has a source.
         if let Some(source) = status.source() {
-            let dial = source.downcast_ref::<crate::transport::DialError>();
+            let dial = source.downcast_ref::<DialError>();
             let delivery = dial.map_or(Delivery::Sent, |dial| dial.delivery);
             let mut error = Self::new(method, Code::Unavailable, with_causes(source), delivery);
             error.0.was_cut_off = dial.is_none();
             return error;
         }
-        let mut error = Self::new(method, status.code(), status.message(), Delivery::Sent);
+        let mut error = Self::new(method, Code::of(status), status.message(), Delivery::Sent);
         let details = api::RpcStatus::decode(status.details()).unwrap_or_default();
         error.0.retry_after = detail::<api::RpcRetryPolicy>(&details).map(|policy| {
             let hint = Duration::try_from_secs_f32(policy.retry_after_secs);
@@ -141,10 +130,6 @@ impl RpcError {
         self
     }
 
-    pub(crate) fn is(&self, code: Code) -> bool {
-        self.0.code == code
-    }
-
     pub(crate) fn delivery(&self) -> Delivery {
         self.0.delivery
     }
@@ -156,7 +141,7 @@ impl RpcError {
 
     pub(crate) fn is_transient(&self) -> bool {
         use Code::{Cancelled, DeadlineExceeded, Internal, Unavailable, Unknown};
-        self.0.delivery != Delivery::Misconfigured
+        !matches!(self.0.delivery, Delivery::Misconfigured | Delivery::Garbled)
             && matches!(
                 self.0.code,
                 Unavailable | DeadlineExceeded | Cancelled | Internal | Unknown
@@ -165,13 +150,13 @@ impl RpcError {
 
     /// Whether the server may still be at the work, since it never reported an end to it.
     pub(crate) fn may_be_pending(&self) -> bool {
-        self.0.was_cut_off || self.is(Code::DeadlineExceeded)
+        self.0.was_cut_off || self.0.code == Code::DeadlineExceeded
     }
 
     /// Whether the server may have done the work although the call failed.
     pub(crate) fn may_have_applied(&self) -> bool {
         matches!(self.0.delivery, Delivery::Sent | Delivery::Unanswered)
-            && (self.is_transient() || self.is(Code::Aborted) || self.is(Code::DataLoss))
+            && (self.is_transient() || matches!(self.0.code, Code::Aborted | Code::DataLoss))
     }
 }
 
@@ -188,23 +173,8 @@ impl fmt::Display for RpcError {
 
 impl std::error::Error for RpcError {}
 
-impl From<RpcError> for Error {
-    fn from(rpc: RpcError) -> Self {
-        match rpc.0.code {
-            _ if rpc.0.delivery == Delivery::Misconfigured => Self::Config(rpc.0.message),
-            _ if rpc.0.retry_after.is_some() => Self::Throttled(rpc),
-            _ if rpc.is_transient() => Self::Unavailable(rpc),
-            Code::Unauthenticated | Code::PermissionDenied => Self::Auth(rpc),
-            Code::NotFound => Self::NotFound(rpc),
-            Code::AlreadyExists => Self::AlreadyExists(rpc),
-            Code::ResourceExhausted => Self::LimitReached(rpc),
-            _ => Self::Rejected(rpc),
-        }
-    }
-}
-
 /// An error and its causes on one line. hyper's own messages say too little alone.
-pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+pub(super) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
@@ -217,37 +187,24 @@ fn detail<M: Message + Name + Default>(status: &api::RpcStatus) -> Option<M> {
 mod tests {
     use super::*;
 
-    fn exhausted(hint: Option<f32>) -> Error {
-        let mut details = api::RpcStatus::default();
-        if let Some(retry_after_secs) = hint {
+    #[test]
+    fn a_senseless_hint_becomes_the_shortest_pause() {
+        for retry_after_secs in [f32::NAN, -1.0, 0.0, f32::INFINITY] {
+            let mut details = api::RpcStatus::default();
             details.details.push(Default::default());
             details.details[0].type_url = api::RpcRetryPolicy::type_url();
             details.details[0].value = api::RpcRetryPolicy { retry_after_secs }.encode_to_vec();
-        }
-        let details = details.encode_to_vec().into();
-        let status = Status::with_details(Code::ResourceExhausted, "no", details);
-        RpcError::from_status("SandboxCreate", &status).into()
-    }
-
-    #[test]
-    fn a_hint_tells_a_throttle_from_a_spent_limit() {
-        assert!(matches!(exhausted(None), Error::LimitReached(_)));
-        assert!(!exhausted(None).is_retryable());
-        assert!(matches!(exhausted(Some(2.0)), Error::Throttled(_)));
-        assert!(exhausted(Some(2.0)).is_retryable());
-    }
-
-    #[test]
-    fn a_senseless_hint_becomes_the_shortest_pause() {
-        for hint in [f32::NAN, -1.0, 0.0, f32::INFINITY] {
-            assert_eq!(exhausted(Some(hint)).rpc().unwrap().retry_after(), Some(MIN_THROTTLE));
+            let details = details.encode_to_vec().into();
+            let status = Status::with_details(tonic::Code::ResourceExhausted, "no", details);
+            let error = RpcError::from_status(Method::SandboxCreate, &status);
+            assert_eq!(error.retry_after(), Some(MIN_THROTTLE));
         }
     }
 
     #[test]
     fn a_quoted_secret_is_hidden() {
         let status = Status::unauthenticated("bad secret as-0123456789");
-        let error = RpcError::from_status("AppGetOrCreate", &status).redact("as-0123456789");
+        let error = RpcError::from_status(Method::AppGetOrCreate, &status).redact("as-0123456789");
         assert_eq!(error.message(), "bad secret [redacted]");
     }
 }

@@ -9,14 +9,14 @@ use std::{
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use crate::transport::SingleFlight;
+use super::Cached;
 
 /// Past this, entries that nobody is using are dropped. Modal's own cache still has the images.
 const MAX_ENTRIES: usize = 10_000;
 
 /// A digest of all that a layer or a mount depends on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Key([u8; 32]);
+pub(crate) struct Key([u8; 32]);
 
 impl Key {
     pub fn of(value: impl Hash) -> Self {
@@ -40,16 +40,16 @@ impl Hasher for KeyHasher {
 }
 
 #[derive(Default)]
-pub(crate) struct ImageCache(Mutex<HashMap<Key, Arc<SingleFlight<String>>>>);
+pub(crate) struct ImageCache(Mutex<HashMap<Key, Arc<Cached<String>>>>);
 
 #[derive(Debug, Clone)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     key: Key,
-    pub id: Arc<SingleFlight<String>>,
+    pub id: Arc<Cached<String>>,
 }
 
 impl ImageCache {
-    pub(super) fn slot(&self, key: Key) -> Slot {
+    pub fn slot(&self, key: Key) -> Slot {
         let mut slots = self.0.lock();
         if slots.len() >= MAX_ENTRIES {
             slots.retain(|_, id| Arc::strong_count(id) > 1);
@@ -58,7 +58,7 @@ impl ImageCache {
     }
 
     /// Spares a slot that another caller has replaced already, so that they rebuild once between them.
-    pub(super) fn forget(&self, stale: &[Slot]) {
+    pub fn forget(&self, stale: &[Slot]) {
         let mut slots = self.0.lock();
         for Slot { key, id } in stale {
             if slots.get(key).is_some_and(|current| Arc::ptr_eq(current, id)) {

@@ -2,8 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::Handle;
-use crate::{Child, Command, CommandId, Result, check, command};
+use crate::{Child, Command, CommandId, Operation, Result, check, command, handle::Handle};
 
 /// Where commands run. Every kind of sandbox handle dereferences to one.
 #[derive(Clone)]
@@ -17,7 +16,7 @@ pub struct Container {
 }
 
 impl Container {
-    pub(super) fn main(handle: Arc<Handle>) -> Self {
+    pub(crate) fn main(handle: Arc<Handle>) -> Self {
         Self { handle, container_id: String::new(), exec_timeout: None, max_output: 1 << 30 }
     }
 
@@ -44,15 +43,18 @@ impl Container {
     /// Its output is read again from the start. Modal keeps a command for 10 minutes after it
     /// exits; then, or for a wrong id, this is [`Error::NotFound`](crate::Error::NotFound).
     pub async fn attach(&self, id: &CommandId) -> Result<Child> {
-        self.within_exec_timeout("attach", command::attach(self.clone(), id.clone())).await
+        self.within_exec_timeout(Operation::Attach, command::attach(self.clone(), id.clone())).await
     }
 
     pub(crate) async fn within_exec_timeout<T>(
         &self,
-        operation: &'static str,
+        operation: Operation,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        self.handle.client.within(operation, self.exec_timeout.unwrap_or(Duration::MAX), work).await
+        self.handle
+            .session
+            .within(operation, self.exec_timeout.unwrap_or(Duration::MAX), work)
+            .await
     }
 }
 

@@ -1,4 +1,9 @@
-//! What is known of one sandbox, and the control-plane calls about it.
+//! What is known of one sandbox, and the calls about it that commands and files need too.
+
+mod backend;
+mod router;
+pub(crate) mod stdio;
+mod tags;
 
 use std::{
     sync::{
@@ -10,20 +15,25 @@ use std::{
 
 use futures_util::future::BoxFuture;
 use modal_proto::api;
-use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
-use super::{Backend, OutboundPolicy, SandboxEnd, Tags, backend::tags_from_wire, tunnel::Tunnels};
+pub(crate) use router::{Router, RouterStream};
+pub use tags::Tags;
+pub(crate) use tags::{tags_from_wire, tags_to_wire};
+
 use crate::{
-    Client, Error, Result, RpcError, Stray,
+    Backend, Error, Operation, Result, RpcError, SandboxEnd, Stray,
+    cleanup::CleanupGuard,
     error::found,
-    transport::{RouterAccess, SingleFlight, rpc},
+    session::Cached,
+    session::Session,
+    transport::{RouterAccess, rpc},
 };
 
 /// How often Modal's SDKs ask again about a sandbox that is starting or stopping.
-pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(500);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// How long they let the server hold a wait.
-pub(super) const WAIT_HOLD: Duration = Duration::from_secs(10);
+pub(crate) const WAIT_HOLD: Duration = Duration::from_secs(10);
 /// How late the answer to a wait may be before a destroy repeats its terminate.
 const WAIT_OVERDUE: Duration = Duration::from_secs(2);
 /// How long they wait for room to run a sandbox.
@@ -32,19 +42,16 @@ const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(21 * 60);
 const REASON_HOLD: Duration = Duration::from_secs(1);
 
 pub(crate) struct Handle {
-    pub client: Client,
+    pub session: Session,
     pub id: String,
     pub backend: Backend,
-    pub(super) token: String,
-    pub(super) task_id: SingleFlight<String>,
-    pub(super) access: SingleFlight<Arc<RouterAccess>>,
-    pub(super) tunnels: SingleFlight<Tunnels>,
-    pub(super) end: OnceLock<SandboxEnd>,
+    token: String,
+    pub task_id: Cached<String>,
+    access: Cached<Arc<RouterAccess>>,
+    end: OnceLock<SandboxEnd>,
     /// Whether "not found" means that it has ended, and not that the id is wrong.
-    pub(super) has_existed: AtomicBool,
-    pub(super) stdin_taken: AtomicBool,
-    /// As this handle last set it. Modal has no call that tells.
-    pub(super) outbound: Mutex<Option<OutboundPolicy>>,
+    has_existed: AtomicBool,
+    pub stdin_taken: AtomicBool,
 }
 
 /// One answer to "has it ended?".
@@ -55,20 +62,37 @@ pub(crate) struct Status {
 }
 
 impl Handle {
-    pub(super) fn new(client: Client, id: String) -> Self {
+    pub fn new(session: Session, id: String) -> Self {
         Self {
-            client,
-            backend: Backend::of(&id),
+            session,
+            backend: backend::backend_of(&id),
             id,
             token: String::new(),
-            task_id: SingleFlight::default(),
-            access: SingleFlight::default(),
-            tunnels: SingleFlight::default(),
+            task_id: Cached::default(),
+            access: Cached::default(),
             end: OnceLock::new(),
             has_existed: AtomicBool::new(true),
             stdin_taken: AtomicBool::new(false),
-            outbound: Mutex::default(),
         }
+    }
+
+    /// For an id that a caller gave, and that may be wrong.
+    pub fn unverified(self) -> Self {
+        Self { has_existed: false.into(), ..self }
+    }
+
+    /// Keeps what the reply to a create told, which saves asking for it.
+    pub fn created_with(
+        self,
+        token: String,
+        task_id: Option<String>,
+        access: Option<Arc<RouterAccess>>,
+    ) -> Self {
+        Self { token, task_id: Cached::with(task_id), access: Cached::with(access), ..self }
+    }
+
+    pub fn cleanup_guard(&self) -> CleanupGuard {
+        CleanupGuard::new(self.session.cleanup.clone(), self.id.clone(), self.end.get().is_some())
     }
 
     pub async fn tags(&self) -> Result<Tags> {
@@ -107,7 +131,8 @@ impl Handle {
     pub async fn terminate(&self) -> Result<()> {
         let request = api::SandboxTerminateRequest { sandbox_id: self.id.clone() };
         let call = self.call(rpc!(sandbox_terminate), rpc!(sandbox_terminate_v2), request);
-        call.send().await.map(drop)
+        call.send().await?;
+        Ok(())
     }
 
     /// An accepted terminate is not an end, so it is repeated until the server reports one.
@@ -116,7 +141,9 @@ impl Handle {
         loop {
             let not_before = Instant::now() + interval;
             // Sent together, the two take one round trip.
-            let round = async { tokio::try_join!(self.terminate(), self.insist(interval)) };
+            let round = async {
+                tokio::try_join!(self.terminate(), self.wait_and_repeat_terminate(interval))
+            };
             match found(round.await)? {
                 None => return Ok(self.note_end(SandboxEnd::Unknown)),
                 Some(((), Some(end))) => return Ok(end),
@@ -127,7 +154,7 @@ impl Handle {
     }
 
     /// A wait that hangs, or is cut off again and again, must not hold up the next terminate.
-    async fn insist(&self, hold: Duration) -> Result<Option<SandboxEnd>> {
+    async fn wait_and_repeat_terminate(&self, hold: Duration) -> Result<Option<SandboxEnd>> {
         let repeat = async {
             loop {
                 sleep(hold.saturating_add(WAIT_OVERDUE)).await;
@@ -144,7 +171,10 @@ impl Handle {
     /// The id of the task that runs the sandbox, once there is one.
     pub async fn task_id(self: &Arc<Self>) -> Result<String> {
         let fetch = |handle: Arc<Self>| async move {
-            handle.client.within("scheduling", SCHEDULING_TIMEOUT, handle.await_task()).await
+            handle
+                .session
+                .within(Operation::Scheduling, SCHEDULING_TIMEOUT, handle.await_task())
+                .await
         };
         self.task_id.get(|| fetch(self.clone())).await
     }
@@ -175,18 +205,20 @@ impl Handle {
     }
 
     /// Replaces a refusal with [`Error::SandboxGone`] if the sandbox's end is its real cause.
-    pub async fn explain<T>(&self, result: Result<T>) -> Result<T> {
+    pub async fn explain<T>(&self, result: Result<T, impl Into<Error>>) -> Result<T> {
+        let result = result.map_err(Into::into);
         if let Err(Error::Rejected(refusal) | Error::NotFound(refusal)) = &result {
-            self.ensure_not_behind(refusal).await?;
+            self.fail_if_ended(refusal).await?;
         }
         result
     }
 
     /// Fails with [`Error::SandboxGone`] if the sandbox has ended, which would explain `failure`.
-    pub(super) async fn ensure_not_behind(&self, failure: &RpcError) -> Result<()> {
-        let end = match failure.is_shutting_down() {
-            true => Some(self.reason_for_shutdown().await),
-            false => self.quick_poll(Duration::ZERO).await,
+    async fn fail_if_ended(&self, failure: &RpcError) -> Result<()> {
+        let end = if failure.is_shutting_down() {
+            Some(self.reason_for_shutdown().await)
+        } else {
+            self.quick_poll(Duration::ZERO).await
         };
         end.map_or(Ok(()), |end| Err(self.gone(end)))
     }
@@ -218,12 +250,12 @@ impl Handle {
     }
 
     fn note_end(&self, end: SandboxEnd) -> SandboxEnd {
-        self.client.cleanup.confirm(&Stray::Id(self.id.clone()));
+        self.session.cleanup.confirm(&Stray::Id(self.id.clone()));
         self.end.get_or_init(|| end).clone()
     }
 }
 
-pub(super) async fn until_ended<F>(long_poll: impl Fn() -> F) -> Result<SandboxEnd>
+pub(crate) async fn until_ended<F>(long_poll: impl Fn() -> F) -> Result<SandboxEnd>
 where
     F: Future<Output = Result<Option<SandboxEnd>>>,
 {

@@ -1,0 +1,43 @@
+//! Sandboxes whose end could not be confirmed.
+
+use std::fmt;
+
+use super::Error;
+
+/// The tag by which a create finds its sandbox when the reply is lost.
+///
+/// Every create sets it to a value of its own. This crate leaves it out of the tags that it returns.
+pub const CREATE_TAG: &str = "modal-client.create";
+
+/// A sandbox that should have ended, but may still run.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Unconfirmed {
+    /// How to find it.
+    pub sandbox: Stray,
+    /// The last failure, or `None` if time ran out first.
+    pub error: Option<Error>,
+}
+
+/// What is known of a sandbox that nobody holds.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Stray {
+    /// Its id.
+    Id(String),
+    /// Its create got no answer. If it exists, it has this value under
+    /// [`CREATE_TAG`].
+    Tagged(String),
+}
+
+impl fmt::Display for Unconfirmed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.sandbox {
+            Stray::Id(id) => write!(f, "sandbox {id}")?,
+            Stray::Tagged(tag) => write!(f, "any sandbox tagged {CREATE_TAG}={tag}")?,
+        }
+        if let Some(error) = &self.error {
+            write!(f, " ({error})")?;
+        }
+        Ok(())
+    }
+}
