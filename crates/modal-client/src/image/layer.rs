@@ -194,6 +194,7 @@ impl Plan {
             build_args: settings.build_args.clone(),
             volume_mounts,
             platform: settings.platform.clone(),
+            ..Default::default()
         };
         let namespace = match self.is_stock {
             true => DeploymentNamespace::Global,

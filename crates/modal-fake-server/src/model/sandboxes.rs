@@ -197,7 +197,12 @@ impl Ending {
                 (GenericStatus::InternalFailure, 1, "injected fault: the worker was lost")
             }
         };
-        api::GenericResult { status: status.into(), exception: exception.into(), exitcode }
+        api::GenericResult {
+            status: status.into(),
+            exception: exception.into(),
+            exitcode,
+            ..Default::default()
+        }
     }
 
     pub fn reason(&self) -> Reason {

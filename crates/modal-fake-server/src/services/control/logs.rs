@@ -117,6 +117,8 @@ async fn count(call: Call, request: api::AppCountLogsRequest) -> Reply<api::AppC
         until,
         bucket_secs,
         source,
+        function_id,
+        function_call_id,
     } = request;
     let query = api::AppFetchLogsRequest {
         app_id,
@@ -127,6 +129,8 @@ async fn count(call: Call, request: api::AppCountLogsRequest) -> Reply<api::AppC
         task_id,
         sandbox_id,
         search_text,
+        function_id,
+        function_call_id,
     };
     let mut buckets = BTreeMap::<u64, LogBucket>::new();
     for (_, line) in lines(&call, &query)? {
