@@ -52,7 +52,7 @@ pub(crate) struct AlarmGuard {
 
 impl Clock {
     pub fn new(is_manual: bool) -> Arc<Self> {
-        let origin = UNIX_EPOCH.elapsed().unwrap_or_default();
+        let origin = real_time();
         Arc::new(Self {
             running_since: (!is_manual).then(Instant::now),
             state: Mutex::new(State { origin, alarms: BTreeMap::new(), alarms_set: 0 }),
@@ -155,6 +155,11 @@ pub(crate) async fn ring(alarm: Option<Alarm>) -> AlarmGuard {
         Some(alarm) => alarm.await,
         None => pending().await,
     }
+}
+
+/// The time by this machine's clock, which is the one that clients go by.
+pub(crate) fn real_time() -> Time {
+    UNIX_EPOCH.elapsed().unwrap_or_default()
 }
 
 pub(crate) fn timestamp(time: Time) -> prost_types::Timestamp {

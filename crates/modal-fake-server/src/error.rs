@@ -2,6 +2,10 @@
 
 use std::io;
 
+use rustix::{
+    io::Errno,
+    process::{Resource, getrlimit},
+};
 use tonic::Status;
 
 /// A failure to start or to configure the fake.
@@ -33,10 +37,26 @@ impl Error {
 
 /// The status for a failure of the machine or of a file system. Clients do not retry its code.
 pub(crate) fn failed(error: io::Error) -> Status {
-    let message = error.to_string();
+    let message = describe(&error);
     match error.kind() {
         io::ErrorKind::NotFound => Status::not_found(message),
         io::ErrorKind::AlreadyExists => Status::already_exists(message),
         _ => Status::invalid_argument(message),
     }
+}
+
+/// An error's text, with the remedy if the server has run out of file descriptors.
+pub(crate) fn describe(error: &io::Error) -> String {
+    if Errno::from_io_error(error) == Some(Errno::MFILE) {
+        return out_of_descriptors().to_string();
+    }
+    error.to_string()
+}
+
+pub(crate) fn out_of_descriptors() -> io::Error {
+    let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    io::Error::other(format!(
+        "modal-fake-server has reached its limit of {limit} open files; run fewer commands and \
+         sandboxes at once, or start it under a higher `ulimit -n`"
+    ))
 }

@@ -1,7 +1,7 @@
 //! The server's directory on disk, made when it is first needed.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, Permissions},
     io,
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
@@ -13,6 +13,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
 /// The whole command line of the executor's helper, by which it knows its role.
@@ -90,9 +91,9 @@ impl Store {
         Ok(Arc::new(Directory { name, path, runtime: Handle::current() }))
     }
 
-    /// A file with no name, which gives its space back when it is closed.
-    pub fn file(&self) -> io::Result<File> {
-        tempfile::tempfile_in(self.path()?)
+    /// A file that is removed when it is dropped.
+    pub fn file(&self) -> io::Result<NamedTempFile> {
+        NamedTempFile::new_in(self.path()?)
     }
 
     pub fn remove(&self) {

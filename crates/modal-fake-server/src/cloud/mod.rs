@@ -1,10 +1,12 @@
 //! Everything that one server holds, put together. Only the handlers above it see all of it.
 
+mod logs;
 mod sandboxes;
 mod seed;
 
 use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
+pub(crate) use logs::{LogBatch, LogQuery};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 pub(crate) use sandboxes::NewSandbox;
 

@@ -115,12 +115,6 @@ fn command(main_of: Option<String>, exec: &Exec) -> io::Result<CommandView> {
 
 fn tail(spool: &Spool) -> io::Result<Tail> {
     let end = spool.len();
-    let (mut offset, mut bytes) = (end.saturating_sub(MAX_OUTPUT_BYTES), Vec::new());
-    while offset < end
-        && let Some(chunk) = spool.peek(offset)?
-    {
-        bytes.extend(chunk.data.iter().take(end.saturating_sub(chunk.offset) as usize));
-        offset = chunk.end();
-    }
+    let bytes = spool.copy(end.saturating_sub(MAX_OUTPUT_BYTES)..end)?;
     Ok(Tail { skipped: end - bytes.len() as u64, text: String::from_utf8_lossy(&bytes).into() })
 }

@@ -1,6 +1,7 @@
 //! The record of calls.
 
 mod redact;
+mod visible;
 
 use std::{
     collections::VecDeque,
@@ -40,7 +41,7 @@ pub struct Call {
     /// How often the client says it has tried this call before.
     pub attempt: u32,
     /// The first request message, under the protocol's field names. A payload shows as its size,
-    /// and a secret or environment value as a mark that is the same for equal values.
+    /// and text that could be a secret as a mark that is the same for equal values.
     pub request: Value,
 }
 

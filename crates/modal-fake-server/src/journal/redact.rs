@@ -9,16 +9,13 @@ use bytes::Bytes;
 use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, Value as Field};
 use serde_json::{Map, Value, json};
 
+use super::visible::is_visible;
 use crate::build::Quotes;
 
-/// Fields whose text, or whose map's values, may be a secret or an environment value.
-const HIDDEN: [&str; 7] =
-    ["contents", "env", "env_dict", "build_args", "headers", "value", "user_metadata"];
-
-static SCHEMA: LazyLock<DescriptorPool> =
+pub(super) static SCHEMA: LazyLock<DescriptorPool> =
     LazyLock::new(|| DescriptorPool::decode(modal_proto::FILE_DESCRIPTOR_SET).unwrap_or_default());
 
-/// Null if the bytes are not such a message.
+/// Decodes a message of the type with this full name. It gives null for other bytes.
 pub(super) fn to_json(message: &str, bytes: Bytes, marks: &RandomState) -> Value {
     let decoded =
         SCHEMA.get_message_by_name(message).map(|kind| DynamicMessage::decode(kind, bytes));
@@ -45,8 +42,8 @@ fn value(field: &FieldDescriptor, content: &Field, marks: &RandomState) -> Value
         Field::U64(it) => json!(it),
         Field::F32(it) => json!(it),
         Field::F64(it) => json!(it),
-        Field::String(it) if HIDDEN.contains(&field.name()) => mark(it, marks).into(),
-        Field::String(it) => json!(it),
+        Field::String(it) if is_visible(field) => json!(it),
+        Field::String(it) => mark(it, marks).into(),
         Field::Bytes(it) if field.name() == "path" => String::from_utf8_lossy(it).into(),
         Field::Bytes(it) => format!("<{} bytes>", it.len()).into(),
         Field::EnumNumber(number) => match field.kind() {
@@ -92,4 +89,20 @@ fn open_quote(before: Option<char>, line: &str) -> Option<char> {
     let mut quotes = Quotes { chars: line.chars().peekable(), open: before };
     while quotes.next_unquoted().is_some() {}
     quotes.open
+}
+
+#[cfg(test)]
+mod tests {
+    use modal_proto::api;
+    use prost::{Message, Name};
+
+    use super::*;
+
+    #[test]
+    fn text_in_a_field_that_nobody_has_listed_is_hidden() {
+        let message = api::CommandRouterAccess { jwt: "hunter2".into(), url: "hunter2".into() };
+        let (name, bytes) = (api::CommandRouterAccess::full_name(), message.encode_to_vec());
+        let shown = to_json(&name, bytes.into(), &RandomState::new()).to_string();
+        assert!(shown.contains("<hidden ") && !shown.contains("hunter2"), "{shown}");
+    }
 }

@@ -43,7 +43,7 @@ pub(crate) struct App {
 }
 
 /// What a task runs for, with its id.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Owner {
     Sandbox(String),
     #[expect(dead_code, reason = "no Function is served yet")]
@@ -55,6 +55,13 @@ impl Owner {
         match self {
             Self::Sandbox(id) => Some(id),
             Self::Function(_) => None,
+        }
+    }
+
+    pub fn function_id(&self) -> Option<&str> {
+        match self {
+            Self::Sandbox(_) => None,
+            Self::Function(id) => Some(id),
         }
     }
 }

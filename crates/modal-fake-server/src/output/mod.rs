@@ -1,6 +1,11 @@
-//! What processes have printed.
+//! What processes have printed: each stream by itself, and the log of each App.
 
+mod lines;
+mod log;
 mod spool;
 mod text;
 
+pub(crate) use lines::Lines;
+pub(crate) use log::{Entry, Log, LogWriter, Logs, Origin};
 pub(crate) use spool::{Chunk, Limits, Spool};
+pub(crate) use text::dropped_notice;

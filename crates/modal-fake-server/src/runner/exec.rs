@@ -16,7 +16,7 @@ use crate::{
     exit::Exit,
     latch::Latch,
     model::Variables,
-    output::{Limits, Spool},
+    output::{Limits, LogWriter, Spool},
 };
 
 #[derive(Debug)]
@@ -98,12 +98,22 @@ impl Exec {
 }
 
 impl Pending {
-    pub fn new(host: &Host, argv: Vec<String>, limits: Limits) -> Self {
+    pub fn command(host: &Host, argv: Vec<String>) -> Self {
+        Self::new(host, argv, Limits::COMMAND, None)
+    }
+
+    /// `log` gets a copy of its stdout and of its stderr.
+    pub fn main_process(host: &Host, argv: Vec<String>, log: Option<[LogWriter; 2]>) -> Self {
+        Self::new(host, argv, Limits::MAIN_PROCESS, log)
+    }
+
+    fn new(host: &Host, argv: Vec<String>, limits: Limits, log: Option<[LogWriter; 2]>) -> Self {
         let (stdin, feed) = Stdin::new();
-        let spool = || Arc::new(Spool::new(host.store.clone(), limits));
+        let spool = |log| Arc::new(Spool::new(host.store.clone(), limits, log));
+        let [stdout, stderr] = log.map_or([None, None], |log| log.map(Some)).map(spool);
         let (started_at, end) = (host.clock.now(), Latch::default());
         let (signals, received) = mpsc::unbounded_channel();
-        let exec = Exec { argv, started_at, stdin, stdout: spool(), stderr: spool(), end, signals };
+        let exec = Exec { argv, started_at, stdin, stdout, stderr, end, signals };
         Self { exec: exec.into(), feed, signals: received, busy: None }
     }
 

@@ -21,11 +21,12 @@ pub(crate) use guest::{Guest, GuestNetwork, GuestSpec, MAIN, handles};
 use parking_lot::Mutex;
 pub(crate) use stdin::evicted;
 pub(crate) use task::{Task, TaskEnd, TaskSpec};
+use tokio::sync::watch;
 use tonic::Status;
 
 use crate::{
     clock::Clock, executor::Executor, faults::Faults, model::Ending, modes::Commands,
-    network::Gateway, script::Scripts, store::Store,
+    network::Gateway, output::Logs, script::Scripts, store::Store,
 };
 
 /// What a task needs of the server that it runs on.
@@ -41,6 +42,9 @@ pub(crate) struct Host {
 
 /// The table of tasks.
 pub(crate) struct Runner {
+    pub logs: Logs,
+    /// Marked as changed whenever tasks have ended.
+    endings: watch::Sender<()>,
     host: Arc<Host>,
     table: Arc<Mutex<Table>>,
 }
@@ -53,17 +57,20 @@ struct Table {
 
 impl Runner {
     pub fn new(host: Host) -> Self {
-        Self { host: host.into(), table: Arc::default() }
+        let (logs, endings) = (Logs::new(host.store.clone()), watch::Sender::default());
+        Self { logs, endings, host: host.into(), table: Arc::default() }
     }
 
     /// Enters a task in the table. The caller must go on to [`Task::start`] it.
     pub fn add(&self, mut spec: TaskSpec) -> Arc<Task> {
         let (table, id, tell_owner) = (self.table.clone(), spec.id.clone(), spec.on_end);
+        let (endings, log) = (self.endings.clone(), self.logs.of_app(&spec.app_id));
         spec.on_end = Box::new(move |end| {
             tell_owner(end);
             table.lock().running.remove(&id);
+            endings.send_replace(());
         });
-        let task = Task::new(self.host.clone(), spec);
+        let task = Task::new(self.host.clone(), spec, &log);
         let mut table = self.table.lock();
         table.all.insert(task.id.clone(), task.clone());
         table.running.insert(task.id.clone(), task.clone());
@@ -82,11 +89,21 @@ impl Runner {
         tasks
     }
 
+    pub fn any_running(&self, chosen: impl Fn(&Task) -> bool) -> bool {
+        self.table.lock().running.values().any(|task| chosen(task))
+    }
+
+    /// Changes after each task's end, and after each [`Self::stop_where`] even if it found none.
+    pub fn endings(&self) -> watch::Receiver<()> {
+        self.endings.subscribe()
+    }
+
     /// Ends each running task that is `chosen`, and returns once they have ended.
     pub async fn stop_where(&self, chosen: impl Fn(&Task) -> bool, ending: Ending) {
         let mut tasks = self.running();
         tasks.retain(|task| chosen(task));
         stop_all(tasks, ending).await;
+        self.endings.send_replace(());
     }
 
     /// Forgets a task that has ended.
@@ -95,9 +112,11 @@ impl Runner {
         self.table.lock().all.remove(id);
     }
 
-    /// Forgets every task at once. The future ends those that were running.
+    /// Forgets every task and log at once. The future ends those that were running.
     pub fn clear(&self) -> impl Future<Output = ()> + use<> {
         let Table { running, .. } = std::mem::take(&mut *self.table.lock());
+        self.logs.clear();
+        self.endings.send_replace(());
         stop_all(running.into_values().collect(), Ending::Terminated)
     }
 }

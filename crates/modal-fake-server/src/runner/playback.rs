@@ -39,7 +39,9 @@ async fn play(outputs: Outputs, mut controls: Controls, script: Script) {
 async fn steps(outputs: &Outputs, mut feed: Feed, steps: Vec<Step>) -> Option<AlarmGuard> {
     let clock = &outputs.host.clock;
     let share = |spool: &Option<Arc<Spool>>, data: Bytes| {
-        spool.iter().for_each(|spool| spool.share(data.clone(), clock.now()));
+        if let Some(spool) = spool {
+            spool.share(data);
+        }
     };
     let mut guard = None;
     for step in steps {
@@ -64,7 +66,7 @@ async fn steps(outputs: &Outputs, mut feed: Feed, steps: Vec<Step>) -> Option<Al
                     if let Some(stdout) =
                         outputs.stdout.as_ref().filter(|_| step == Step::EchoStdin)
                     {
-                        stdout.write(&chunk, clock.now());
+                        stdout.write(&chunk);
                         stdout.room().await;
                     }
                 }

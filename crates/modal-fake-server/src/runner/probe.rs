@@ -5,7 +5,7 @@ use std::time::Duration;
 use modal_proto::api::{Probe, probe::ProbeOneof};
 
 use super::{Guest, Launch, exec::Pending};
-use crate::{exit::Exit, output::Limits};
+use crate::exit::Exit;
 
 const DEFAULT_INTERVAL_MS: u32 = 100;
 
@@ -22,7 +22,7 @@ async fn passes(guest: &Guest, probe: &Probe) -> bool {
     match &probe.probe_oneof {
         Some(ProbeOneof::TcpPort(port)) => guest.connect(*port as u16).await.is_ok(),
         Some(ProbeOneof::ExecCommand(command)) => {
-            let pending = Pending::new(&guest.host, command.argv.clone(), Limits::COMMAND);
+            let pending = Pending::command(&guest.host, command.argv.clone());
             let exec = pending.exec.clone();
             let _ = exec.stdin.close(0);
             guest.run(pending, Launch::default()).await.is_ok()

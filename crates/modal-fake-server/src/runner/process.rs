@@ -92,10 +92,12 @@ async fn drain(outputs: &Outputs, pipe: Option<&mut pipe::Receiver>, spool: &Opt
     let mut buffer = BytesMut::with_capacity(READ_BYTES);
     while pipe.read_buf(&mut buffer).await.is_ok_and(|count| count > 0) {
         if let Some(spool) = spool {
-            spool.write(&buffer, outputs.host.clock.now());
+            spool.write(&buffer);
             outputs.stopping.run_until_cancelled(spool.room()).await;
         }
         buffer.clear();
     }
-    spool.iter().for_each(|spool| spool.close());
+    if let Some(spool) = spool {
+        spool.close();
+    }
 }

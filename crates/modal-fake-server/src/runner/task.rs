@@ -3,7 +3,7 @@
 use std::{collections::HashMap, future::pending, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use modal_proto::api;
+use modal_proto::api::{self, FileDescriptor};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -18,7 +18,7 @@ use crate::{
     image::Image,
     latch::Latch,
     model::{Ending, Owner},
-    output::Limits,
+    output::{Log, Origin},
 };
 
 /// How long output can be read after the exit.
@@ -87,7 +87,10 @@ struct Members {
 }
 
 impl Task {
-    pub(super) fn new(host: Arc<Host>, spec: TaskSpec) -> Arc<Self> {
+    pub(super) fn new(host: Arc<Host>, spec: TaskSpec, log: &Arc<Log>) -> Arc<Self> {
+        let log = [FileDescriptor::Stdout, FileDescriptor::Stderr].map(|stream| {
+            log.writer(Origin { task_id: spec.id.clone(), owner: spec.owner.clone(), stream })
+        });
         let TaskSpec { lifetime, idle_timeout, readiness_probe, on_end, .. } = spec;
         let router_delay = host.faults.fire(|kind| match kind {
             FaultKind::SlowStart { ms } if matches!(spec.owner, Owner::Sandbox(_)) => Some(*ms),
@@ -98,7 +101,7 @@ impl Task {
             owner: spec.owner,
             app_id: spec.app_id,
             environment: spec.environment,
-            main: Guest::new(host.clone(), spec.main),
+            main: Guest::new(host.clone(), spec.main, Some(log)),
             activity: Activity::new(host.clock.clone()),
             events: Events::new(host.clock.clone()),
             ready_at: Latch::default(),
@@ -188,8 +191,7 @@ impl Task {
         argv: Vec<String>,
         launch: Launch,
     ) -> Result<(), Status> {
-        let command =
-            Pending::new(&self.host, argv, Limits::COMMAND).keeping(self.activity.begin());
+        let command = Pending::command(&self.host, argv).keeping(self.activity.begin());
         {
             let mut members = self.members.lock();
             self.check_running()?;
@@ -232,7 +234,7 @@ impl Task {
 
     /// Starts a further container, and returns its id.
     pub async fn add_sidecar(&self, spec: GuestSpec) -> Result<String, Status> {
-        let sidecar = Guest::new(self.host.clone(), spec);
+        let sidecar = Guest::new(self.host.clone(), spec, None);
         {
             let (mut members, name) = (self.members.lock(), &sidecar.name);
             self.check_running()?;

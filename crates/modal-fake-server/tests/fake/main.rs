@@ -11,6 +11,7 @@ mod faults;
 mod fidelity;
 mod fuzz;
 mod isolation;
+mod logs;
 mod network;
 mod ordinary_user;
 mod rules;

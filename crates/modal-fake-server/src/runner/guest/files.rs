@@ -1,10 +1,10 @@
 //! What is mounted in a guest, and snapshots of its files.
 
-use std::{collections::HashMap, fs::File, io, sync::Arc};
+use std::{collections::HashMap, fs::File, io};
 
 use tonic::Status;
 
-use super::{Files, Guest, Running, State};
+use super::{Files, Guest, Running, State, handles::Handles};
 use crate::{
     error::failed,
     executor::{Container, Import, Program, Spawn, Stdio, Tree},
@@ -40,7 +40,8 @@ impl Guest {
             let made = container.make_directory(workdir).await;
             made.map_err(|error| io::Error::other(format!("bad workdir {workdir}: {error}")))?;
         }
-        Ok(Running { container, volumes, images: HashMap::new(), handles: Arc::default() })
+        let handles = Handles::new(container.clone(), workdir.clone());
+        Ok(Running { container, volumes, images: HashMap::new(), handles })
     }
 
     pub async fn snapshot(&self) -> Result<Tree, Status> {

@@ -2,6 +2,7 @@
 //!
 //! Its namespaces are made when they are first needed, so a sandbox that runs nothing costs nothing.
 
+mod file_tool;
 mod files;
 pub(crate) mod handles;
 
@@ -23,7 +24,7 @@ use crate::{
     latch::Latch,
     model::{Ending, Variables},
     network::{self, Egress},
-    output::Limits,
+    output::LogWriter,
     storage::{AttachedVolume, Mount, VolumeMount},
 };
 
@@ -97,7 +98,7 @@ struct Running {
 }
 
 impl Guest {
-    pub(super) fn new(host: Arc<Host>, spec: GuestSpec) -> Arc<Self> {
+    pub(super) fn new(host: Arc<Host>, spec: GuestSpec, log: Option<[LogWriter; 2]>) -> Arc<Self> {
         let GuestSpec {
             name,
             image,
@@ -114,7 +115,7 @@ impl Guest {
         let argv =
             [config.entrypoint.clone(), if args.is_empty() { config.cmd.clone() } else { args }]
                 .concat();
-        let main = Pending::new(&host, argv, Limits::MAIN_PROCESS);
+        let main = Pending::main_process(&host, argv, log);
         let mut all = config.variables();
         if let Some(egress) = network.egress() {
             all.extend(network::proxy_variables(egress));
