@@ -16,6 +16,7 @@ use crate::{Error, Result, Stray, Unconfirmed, check::LONGEST_LIFETIME};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const ABORT_GRACE: Duration = Duration::from_millis(250);
 
 /// The clean-ups of one client or runtime.
 #[derive(Debug)]
@@ -24,6 +25,8 @@ pub(crate) struct Cleanup {
     pub window: Duration,
     pub closing: CancellationToken,
     tasks: TaskTracker,
+    /// One token for each command that is killed if it is dropped.
+    droppable: TaskTracker,
     unconfirmed: Mutex<BTreeMap<Stray, Option<Error>>>,
     /// One token for each [`CleanupGuard`].
     guards: Mutex<BTreeMap<Stray, Vec<TaskTrackerToken>>>,
@@ -32,8 +35,8 @@ pub(crate) struct Cleanup {
 impl Cleanup {
     pub fn new(window: Duration) -> Arc<Self> {
         let (closing, tasks) = (CancellationToken::new(), TaskTracker::new());
-        let (unconfirmed, guards) = Default::default();
-        Arc::new(Self { window, closing, tasks, unconfirmed, guards })
+        let (droppable, unconfirmed, guards) = Default::default();
+        Arc::new(Self { window, closing, tasks, droppable, unconfirmed, guards })
     }
 
     /// Runs `work`, and counts `stray` as unconfirmed until it succeeds.
@@ -56,6 +59,19 @@ impl Cleanup {
             }
         };
         self.tasks.spawn_on(task, runtime);
+    }
+
+    /// Runs `work` in a task that `close()` waits for.
+    pub fn track<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = T> + Send + 'static,
+    ) -> tokio::task::JoinHandle<T> {
+        self.tasks.spawn(work)
+    }
+
+    /// Has `close()` wait a moment for the token's drop, since an aborted task is dropped late.
+    pub fn expect_drop(&self) -> TaskTrackerToken {
+        self.droppable.token()
     }
 
     pub fn confirm(&self, stray: &Stray) {
@@ -84,6 +100,8 @@ impl Cleanup {
     pub async fn close(&self, limit: Duration) -> Result<()> {
         self.closing.cancel();
         self.tasks.close();
+        self.droppable.close();
+        let _ = timeout(ABORT_GRACE, self.droppable.wait()).await;
         // Whatever has not finished by then is still on the list.
         let _ = timeout(limit.saturating_add(self.window), self.tasks.wait()).await;
         let problem = "a launch, scope, guard or destroy still holds it; finish or drop that first";

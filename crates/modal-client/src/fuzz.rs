@@ -10,9 +10,18 @@ const ANYWHERE: &[&str] = &["\n", " ", "\t", "é", "\u{2003}", "\0", "\\", "\"",
 
 /// `takes` says whether the parser accepted the text.
 fn fuzz(samples: &[&str], words: &[&str], takes: impl Fn(&str) -> bool) {
+    fuzz_cases(CASES, samples, words, takes);
+}
+
+pub(crate) fn fuzz_cases(
+    cases: usize,
+    samples: &[&str],
+    words: &[&str],
+    takes: impl Fn(&str) -> bool,
+) {
     let mut random = fastrand::Rng::with_seed(7);
     let mut taken = 0;
-    for _ in 0..CASES {
+    for _ in 0..cases {
         let mut text = samples[random.usize(..samples.len())].to_owned();
         for _ in 0..random.usize(1..6) {
             let start = text.floor_char_boundary(random.usize(..=text.len()));
@@ -23,7 +32,7 @@ fn fuzz(samples: &[&str], words: &[&str], takes: impl Fn(&str) -> bool) {
         let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| takes(&text)));
         taken += usize::from(result.unwrap_or_else(|_| panic!("on {text:?}")));
     }
-    assert!((1..CASES).contains(&taken), "{taken} of {CASES} were taken");
+    assert!((1..cases).contains(&taken), "{taken} of {cases} were taken");
 }
 
 #[test]

@@ -66,6 +66,7 @@ mod handle;
 mod image;
 mod local;
 mod runtime;
+mod outcome;
 mod sandbox;
 mod sandbox_end;
 mod secret;
@@ -79,11 +80,11 @@ pub use bucket::Bucket;
 pub use capability::{Capability, Support};
 pub use client::{App, Client, tag_value};
 pub use command::{
-    Captured, Child, ChildOutput, ChildStdin, Command, CommandId, Container, Outcome, Output, Pty,
+    Captured, Child, ChildOutput, ChildStdin, Command, CommandId, Container, Output, Pty, Terminal,
 };
 pub use config::{Backend, ClientBuilder};
 pub use error::{CREATE_TAG, Error, Operation, Result, Stray, Unconfirmed};
-pub use files::{FileEvent, FileEventKind, FileInfo, FileKind, Files, Watch};
+pub use files::{FileEvent, FileEventKind, FileInfo, FileKind, Files, Incoming, Packed, Packer, Placement, Unpacked, Unpacker, Watch};
 pub use handle::Tags;
 pub use image::{BuildEvent, Image, ImageBuild, Registries};
 pub use runtime::{
@@ -95,6 +96,7 @@ pub use sandbox::{
     ListedSandbox, LogEntry, LogSource, Logs, OutboundPolicy, Probe, Sandbox, SandboxOptions,
     Sidecar, SidecarOptions, Snapshot, Tunnel,
 };
+pub use outcome::Outcome;
 pub use sandbox_end::SandboxEnd;
 pub use secret::Secret;
 pub use session::Environment;

@@ -1,16 +1,15 @@
 //! A running command.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use modal_proto::router::TaskExecStdioFileDescriptor as Descriptor;
 
 use super::{
-    ChildOutput, ChildStdin, CommandId, Outcome, Output,
-    exec::{Exec, KILL_GRACE, lost_sandbox},
-    kill::{self, KillOnDrop},
+    ChildOutput, ChildStdin, CommandId, Outcome, Output, Terminal,
+    exec::{Exec, Start, lost_sandbox},
+    kill::KillOnDrop,
     output::Collector,
-    reader::DRAIN_GRACE,
     stdin::{Pipe, Target},
 };
 use crate::{Container, Operation, Result};
@@ -36,6 +35,7 @@ pub struct Child {
 pub(crate) async fn attach(container: Container, id: CommandId) -> Result<Child> {
     let max_output = container.max_output;
     let exec = Arc::new(Exec::new(container, id, None));
+    exec.note_start(Start::Confirmed);
     exec.poll().await?;
     Ok(Child::new(exec, max_output, true, KillOnDrop::new(None)))
 }
@@ -80,33 +80,44 @@ impl Child {
     /// Closes stdin, unless it was taken, and waits for the command to end.
     pub async fn wait(&mut self) -> Result<Outcome> {
         self.stdin = None;
-        self.outcome().await
+        let outcome = self.outcome().await?;
+        self.guard.disarm();
+        Ok(outcome)
     }
 
     /// Like [`wait`](Self::wait), and collects the streams that were not taken.
     ///
     /// It returns once the streams end too, which a background process can delay by holding them.
-    /// The command's timeout covers that.
+    /// The command's timeout covers that: see [`Output::was_held_open`].
     pub async fn wait_with_output(mut self) -> Result<Output> {
         self.stdin = None;
+        self.guard.awaits_streams = true;
         let mut collector = Collector::new(self.max_output);
         let streams = collector.collect(self.stdout.take(), self.stderr.take());
-        let limit = self.exec.timeout.map_or(Duration::MAX, |t| t + KILL_GRACE + DRAIN_GRACE);
-        let both = async { tokio::try_join!(self.outcome(), streams) };
-        let outcome = match tokio::time::timeout(limit, both).await {
-            Ok(both) => match both? {
-                // Output is missing, so however the command ended, its result is not whole.
-                (_, Some(end)) => Outcome::SandboxLost(end),
-                (outcome, None) => outcome,
-            },
-            Err(_) => {
-                if self.exec.known_outcome().is_some_and(|outcome| outcome != Outcome::TimedOut) {
-                    kill::in_background(self.exec.clone());
-                }
-                Outcome::TimedOut
-            }
+        let outcome = match tokio::try_join!(self.outcome(), streams)? {
+            (outcome @ Outcome::SandboxLost(_), _) | (outcome, None) => outcome,
+            (outcome, Some(Outcome::TimedOut)) if self.was_held_open() => outcome,
+            // Output is missing, so however the command ended, its result is not whole.
+            (_, Some(cut_short_by)) => cut_short_by,
         };
-        Ok(collector.finish(outcome))
+        self.guard.disarm();
+        Ok(collector.finish(outcome, self.was_held_open(), &self.exec.container.handle.id))
+    }
+
+    /// Whether the command had exited at its timeout, and a process that it left behind still held
+    /// its stdout or stderr open. This is known once those have been read to their end.
+    pub fn was_held_open(&self) -> bool {
+        self.exec.was_held_open()
+    }
+
+    /// Changes the size of the command's [`Pty`](super::Pty), as [`Terminal::resize`] does.
+    pub async fn resize(&self, rows: u16, columns: u16) -> Result<()> {
+        self.terminal().resize(rows, columns).await
+    }
+
+    /// A handle that resizes the command's terminal while this one is busy.
+    pub fn terminal(&self) -> Terminal {
+        Terminal(self.exec.clone())
     }
 
     /// Kills the command and all that it started, and returns once the command has ended.
@@ -115,7 +126,12 @@ impl Child {
     /// recognised by the variable `MODAL_CLIENT_COMMAND_ID`: if it clears its own environment, or
     /// another SDK started it, this is [`Error::KillFailed`](crate::Error::KillFailed).
     pub async fn kill(&self) -> Result<Outcome> {
-        self.exec.container.within_exec_timeout(Operation::Kill, kill::kill(&self.exec)).await
+        let kill = async {
+            self.exec.kill().await?;
+            self.exec.wait().await
+        };
+        let outcome = self.exec.container.within_exec_timeout(Operation::Kill, kill).await;
+        outcome.or_else(|error| lost_sandbox(error).map(Outcome::SandboxLost))
     }
 
     /// Leaves the command running with its stdin open, and returns its id.

@@ -13,11 +13,18 @@ pub struct Container {
     /// What applies to a command that sets no timeout, and no cap on its output.
     pub(crate) exec_timeout: Option<Duration>,
     pub(crate) max_output: usize,
+    pub(crate) kills: Arc<super::Kills>,
 }
 
 impl Container {
     pub(crate) fn main(handle: Arc<Handle>) -> Self {
-        Self { handle, container_id: String::new(), exec_timeout: None, max_output: 1 << 30 }
+        Self {
+            handle,
+            container_id: String::new(),
+            exec_timeout: None,
+            max_output: 1 << 30,
+            kills: Arc::default(),
+        }
     }
 
     /// A command that runs `program` with no shell. Its arguments arrive word for word.
@@ -27,15 +34,35 @@ impl Container {
         Command::new(self.clone(), vec![program], problem)
     }
 
-    /// A command that runs `script` with `sh -lc`.
+    /// A command that runs `script` in `sh`, after the login profile.
+    ///
+    /// A `PATH` that the image or the caller set comes first, even if the profile resets it.
     pub fn script(&self, script: impl Into<String>) -> Command {
-        let mut script = script.into();
+        self.script_in("sh", script)
+    }
+
+    /// Like [`script`](Self::script), in another shell such as `bash`, or in `sh` if the image
+    /// lacks that one.
+    pub fn script_in(&self, shell: &str, script: impl Into<String>) -> Command {
+        let script = script.into();
         let problem = check::not_blank("script", &script).err();
-        // Otherwise the shell would take it for an option.
-        if script.starts_with(['-', '+']) {
-            script.insert(0, ' ');
-        }
-        Command::new(self.clone(), vec!["sh".into(), "-lc".into(), script], problem)
+        let wrapper = ["sh", "-c", include_str!("login.sh"), shell, "-lc"];
+        let argv = wrapper.into_iter().map(String::from).chain([script]).collect();
+        Command::new(self.clone(), argv, problem)
+    }
+
+    /// A command that runs a program's own script in `sh`, in `/` and with no login profile.
+    ///
+    /// The source is fixed, so whatever varies goes in arguments, from `$1` on, and stays text.
+    ///
+    /// ```
+    /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |_, sandbox: modal_client::Sandbox, _| {
+    /// let greet = sandbox.helper_script(r#"echo "hello $1""#).arg("$(world)");
+    /// assert_eq!(greet.output().await?.check()?.stdout, "hello $(world)\n");
+    /// # Ok(()) });
+    /// ```
+    pub fn helper_script(&self, source: &'static str) -> Command {
+        self.command("sh").args(["-c", source, "sh"]).workdir("/")
     }
 
     /// A handle on a command that this or another process started.

@@ -4,19 +4,26 @@ use std::{fmt, str::FromStr, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use modal_proto::router::{
-    TaskExecPollRequest, TaskExecStopReason, TaskExecWaitRequest, task_exec_poll_response as poll,
-    task_exec_wait_response as wait,
+    TaskExecPollRequest, TaskExecPollResponse, TaskExecStopReason, TaskExecWaitRequest,
+    task_exec_poll_response as poll, task_exec_wait_response as wait,
 };
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 use tokio_util::sync::CancellationToken;
 
-use super::{Outcome, kill};
-use crate::{Container, Error, Result, SandboxEnd, check, session::Cached, transport::rpc};
+use super::{Outcome, kill, killer::Victims, timeout::Streams};
+use crate::{
+    Container, Error, Result, SandboxEnd, check,
+    error::found,
+    session::Cached, transport::rpc,
+};
 
 /// How long a timeout is held back, so that the command is dead when the caller hears of it.
 pub(super) const KILL_GRACE: Duration = Duration::from_secs(1);
 /// Modal's timer starts after ours, but its clock may run a little faster.
 const CLOCK_SLACK: Duration = Duration::from_millis(50);
+/// The pause between the questions about a start that may still arrive.
+const START_POLL: Duration = Duration::from_millis(100);
 const SIGKILL: i32 = 9;
 
 /// Names a command within its sandbox. As text it is the same as in Modal's Python SDK: `ex-...`.
@@ -50,13 +57,24 @@ impl FromStr for CommandId {
     }
 }
 
+/// How far the request that starts a command has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Start {
+    Unsent,
+    /// It may have arrived, or may still.
+    Sent,
+    Confirmed,
+}
+
 /// What a [`Child`](super::Child) and its streams share.
 #[derive(Debug)]
 pub(crate) struct Exec {
     pub container: Container,
     pub id: CommandId,
     pub timeout: Option<Duration>,
-    deadline: Option<Instant>,
+    pub(super) deadline: Option<Instant>,
+    start: Mutex<Start>,
+    pub(super) streams: Streams,
     outcome: Cached<Outcome>,
     /// Cancelled once the outcome is known.
     pub ended: CancellationToken,
@@ -65,21 +83,45 @@ pub(crate) struct Exec {
 impl Exec {
     /// The timeout counts from now.
     pub fn new(container: Container, id: CommandId, timeout: Option<Duration>) -> Self {
-        let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let (outcome, ended) = Default::default();
-        Self { container, id, timeout, deadline, outcome, ended }
+        let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+        let (streams, outcome, ended) = Default::default();
+        let start = Mutex::new(Start::Unsent);
+        Self { container, id, timeout, deadline, start, streams, outcome, ended }
     }
 
-    /// Waits in the background, since only the moment of its death tells a timeout from a kill.
-    pub fn enforce_timeout(self: &Arc<Self>) {
-        if self.timeout.is_some() {
-            let exec = self.clone();
-            tokio::spawn(async move {
-                while exec.wait().await.is_err_and(|error| error.is_retryable()) {
-                    sleep(KILL_GRACE).await;
-                }
-            });
+    pub(super) fn start(&self) -> Start {
+        *self.start.lock()
+    }
+
+    pub(super) fn note_start(&self, start: Start) {
+        *self.start.lock() = start;
+    }
+
+    pub fn is_past_deadline(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() + CLOCK_SLACK >= deadline)
+    }
+
+    /// Whether the command exists. A start that got no answer is given the time to arrive.
+    pub(super) async fn await_start(&self) -> Result<bool> {
+        let since = Instant::now();
+        while self.start() == Start::Sent {
+            if found(self.ask_status().await)?.is_some() {
+                self.note_start(Start::Confirmed);
+            } else if since.elapsed() > self.container.handle.session.cleanup.window {
+                break;
+            } else {
+                sleep(START_POLL).await;
+            }
         }
+        Ok(self.start() == Start::Confirmed)
+    }
+
+    /// Waits until Modal reports the command's exit, which an outcome of `TimedOut` does not prove.
+    pub(super) async fn await_end(self: &Arc<Self>) -> Result<()> {
+        if self.is_past_deadline() {
+            return found(self.await_exit().await).map(drop);
+        }
+        self.wait().await.map(drop)
     }
 
     pub fn known_outcome(&self) -> Option<Outcome> {
@@ -98,10 +140,7 @@ impl Exec {
         if let Some(outcome) = self.known_outcome() {
             return Ok(Some(outcome));
         }
-        let call = self.container.handle.router().call(rpc!(router.task_exec_poll), |task_id| {
-            TaskExecPollRequest { task_id, exec_id: self.id.on_wire().into() }
-        });
-        let reply = call.await?;
+        let reply = self.ask_status().await?;
         let outcome = match reply.exit_status {
             None => return Ok(None),
             Some(poll::ExitStatus::Code(code)) => Outcome::Exited(code),
@@ -113,19 +152,26 @@ impl Exec {
         }
     }
 
+    async fn ask_status(&self) -> Result<TaskExecPollResponse> {
+        let request = |task_id| TaskExecPollRequest { task_id, exec_id: self.id.on_wire().into() };
+        self.container.handle.router().call(rpc!(router.task_exec_poll), request).await
+    }
+
     async fn await_outcome(self: Arc<Self>) -> Result<Outcome> {
-        let result = match self.deadline {
-            Some(deadline) => timeout_at(deadline, self.await_exit()).await,
-            None => Ok(self.await_exit().await),
+        let exit = match self.deadline {
+            // The start used up all of the time.
+            Some(_) if self.start() != Start::Confirmed => None,
+            Some(deadline) => timeout_at(deadline, self.await_exit()).await.ok(),
+            None => Some(self.await_exit().await),
         };
-        let outcome = match result {
-            Ok(Ok((outcome, reason))) => self.explain(outcome, reason).await,
-            Ok(Err(error)) => Outcome::SandboxLost(lost_sandbox(error)?),
-            Err(_) => Outcome::TimedOut,
+        let outcome = match exit {
+            Some(Ok((outcome, reason))) => self.explain(outcome, reason).await,
+            Some(Err(error)) => Outcome::SandboxLost(lost_sandbox(error)?),
+            None => Outcome::TimedOut,
         };
         if outcome == Outcome::TimedOut {
-            // Modal kills the command too, but perhaps not its children, and only at a full second.
-            let _ = timeout(KILL_GRACE, kill::in_background(self.clone())).await;
+            // Modal kills the command too, but not its children, and only at a full second.
+            let _ = timeout(KILL_GRACE, kill::in_background(self.clone(), Victims::All)).await;
         }
         Ok(outcome)
     }
@@ -154,7 +200,7 @@ impl Exec {
         if ![Outcome::Signaled(SIGKILL), Outcome::Exited(128 + SIGKILL)].contains(&outcome) {
             return outcome;
         }
-        if self.deadline.is_some_and(|deadline| Instant::now() + CLOCK_SLACK >= deadline) {
+        if self.is_past_deadline() {
             return Outcome::TimedOut;
         }
         handle.quick_poll(Duration::ZERO).await.map_or(outcome, Outcome::SandboxLost)

@@ -44,7 +44,7 @@ impl Exec {
         }
     }
 
-    pub(super) async fn stdin_status(&self) -> Result<TaskExecStdinStatusResponse> {
+    pub async fn stdin_status(&self) -> Result<TaskExecStdinStatusResponse> {
         let request =
             |task_id| TaskExecStdinStatusRequest { task_id, exec_id: self.id.on_wire().into() };
         self.container.handle.router().call(rpc!(router.task_exec_stdin_status), request).await

@@ -1,14 +1,60 @@
-# Kills every process whose environment holds $1, with all descendants and with the groups and
-# sessions that they lead. Uses only what is built into a POSIX shell.
-mark=$1
+# Kills the processes whose environment holds one of the marks from $2 on, with their descendants
+# and the groups and sessions that they lead. It prints the mark of each that it finds.
+# With $1 as `holders`, it spares those that no longer write to their command's streams.
+# It needs only what is built into a POSIX shell.
+victims=$1
+shift
+marks=$(printf '%s\n' "$@")
 [ -r /proc/self/stat ] || { echo "the sandbox has no /proc" >&2; exit 1; }
 
-is_marked() {
+# Prints the environments that may hold a mark. The shell reads a byte at a time, and grep does not.
+candidates() {
+    grep -lsF -e "$marks" /proc/[0-9]*/environ
+    [ $? -le 2 ] || echo /proc/[0-9]*/environ
+}
+
+# Sets `mark` to that of the process $1, or fails.
+read_mark() {
     # `read` skips the NUL bytes between variables.
     while IFS= read -r text || [ -n "$text" ]; do
-        case $text in *"$mark"*) return 0 ;; esac
-    done < "$1/environ"
+        for mark in $marks; do
+            case $text in *"$mark"*) return 0 ;; esac
+        done
+    done < "/proc/$1/environ"
     return 1
+}
+
+# Sets `parent`, `group` and `session` to those of the process $1, or fails.
+read_family() {
+    stat=
+    while IFS= read -r text; do stat=$text; done < "/proc/$1/stat"
+    # shellcheck disable=SC2086 # The fields follow the name, which may hold anything.
+    set -- ${stat##*") "}
+    parent=$2 group=$3 session=$4
+    [ -n "$session" ]
+}
+
+# Whether the stdout or stderr of the process $1 leads out of its command's processes.
+# shellcheck disable=SC3013 # POSIX has had -ef since 2024, and every shell for far longer.
+holds_stream() {
+    for stream in "/proc/$1/fd/1" "/proc/$1/fd/2"; do
+        if [ ! -e "$stream" ] || [ -f "$stream" ] || [ "$stream" -ef /dev/null ]; then continue; fi
+        for other in $marked; do
+            [ "$other" != "$1" ] && [ "$stream" -ef "/proc/$other/fd/0" ] && continue 2
+        done
+        return 0
+    done
+    return 1
+}
+
+is_victim() {
+    case $marked in *" $1 "*) ;; *) return 1 ;; esac
+    if [ "$victims" = holders ]; then
+        # A server's workers may write to the server, so only what the command left is judged.
+        case $marked in *" $parent "*) read_mark "$parent" && return 1 ;; esac
+        holds_stream "$1" || return 1
+    fi
+    read_mark "$1" && echo "$mark"
 }
 
 # Each process is stopped as it is found, so that none can fork its way out.
@@ -16,17 +62,18 @@ found=" "
 grew=yes
 while [ -n "$grew" ]; do
     grew=
+    marked=" "
+    for file in $(candidates); do
+        file=${file#/proc/}
+        marked="$marked${file%/*} "
+    done
     for process in /proc/[0-9]*; do
         pid=${process#/proc/}
         case " 1 $$$found" in *" $pid "*) continue ;; esac
-        stat=
-        while IFS= read -r text; do stat=$text; done < "$process/stat"
-        [ -n "$stat" ] || continue
-        # After the name, which may hold anything, come state, parent, group and session.
-        set -- ${stat##*") "}
+        read_family "$pid" || continue
         case $found in
-            *" $2 "* | *" $3 "* | *" $4 "*) ;;
-            *) is_marked "$process" || continue ;;
+            *" $parent "* | *" $group "* | *" $session "*) ;;
+            *) is_victim "$pid" || continue ;;
         esac
         kill -s STOP "$pid"
         found="$found$pid "

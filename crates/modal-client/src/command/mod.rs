@@ -5,11 +5,12 @@ mod container;
 mod exec;
 mod feed;
 mod kill;
-mod outcome;
+mod killer;
 mod output;
 mod pty;
 mod reader;
 mod stdin;
+mod timeout;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
@@ -19,15 +20,19 @@ pub(crate) use child::attach;
 pub use container::Container;
 pub use exec::CommandId;
 use futures_util::future::BoxFuture;
+pub(crate) use kill::Kills;
 use modal_proto::router::{TaskExecStartRequest, TaskExecStderrConfig, TaskExecStdoutConfig};
-pub use outcome::Outcome;
+use crate::Outcome;
 pub use output::{Captured, Output};
-pub use pty::Pty;
+pub use pty::{Pty, Terminal};
 pub use reader::ChildOutput;
 pub use stdin::ChildStdin;
 
-use self::{exec::Exec, kill::KillOnDrop};
-use crate::{Error, Operation, Result, Secret, check, secret, transport::rpc};
+use self::{
+    exec::{Exec, Start},
+    kill::KillOnDrop,
+};
+use crate::{Operation, Container, Error, Result, Secret, check, secret, transport::rpc};
 
 /// A command to run in a sandbox. Made by [`Container::command`] or [`Container::script`].
 ///
@@ -47,8 +52,8 @@ pub struct Command {
     merge_stderr: bool,
     discard_output: bool,
     kill_on_drop: bool,
-    /// False for the command that kills another, or an outage would breed killers without end.
-    killable: bool,
+    /// The command that kills others is never killed, or an outage would breed them without end.
+    is_killer: bool,
     /// Found while building, and reported when the command is run.
     problem: Option<Error>,
 }
@@ -68,7 +73,7 @@ impl Command {
             merge_stderr: false,
             discard_output: false,
             kill_on_drop: false,
-            killable: true,
+            is_killer: false,
             problem,
         }
     }
@@ -83,6 +88,11 @@ impl Command {
     pub fn args(mut self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.argv.extend(args.into_iter().map(|arg| arg.as_ref().to_owned()));
         self
+    }
+
+    /// The program and its arguments, as they are sent.
+    pub fn argv(&self) -> &[String] {
+        &self.argv
     }
 
     /// Sets a variable, on top of the sandbox's own.
@@ -119,8 +129,12 @@ impl Command {
 
     /// Kills the command and its children this long after it is asked to start.
     ///
-    /// The outcome is then [`Outcome::TimedOut`], or [`Error::DeadlineExceeded`] if even the start
-    /// took that long. Modal is told too, so the limit holds if this process dies.
+    /// The outcome is then [`Outcome::TimedOut`]. Only a command that cannot have started gives
+    /// [`Error::DeadlineExceeded`]. Modal is told too, and kills the command itself if this process
+    /// dies, though not its children.
+    ///
+    /// The timeout also bounds every read. If the command has exited by then, it keeps its outcome,
+    /// and only the processes that hold its stdout or stderr open are killed.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
@@ -132,7 +146,8 @@ impl Command {
         self
     }
 
-    /// Keeps at most the first `bytes` of each stream in an [`Output`], and counts the rest.
+    /// Keeps the first `bytes` of each stream in an [`Output`]. Of the rest it keeps only the
+    /// [end](Captured::tail).
     ///
     /// Default: 1 GiB, or that of a [`Runtime`](crate::Runtime).
     pub fn max_output(mut self, bytes: usize) -> Self {
@@ -174,22 +189,37 @@ impl Command {
         request.exec_id = exec.id.on_wire().into();
         let handle = &self.container.handle;
         let budget = self.timeout.or(self.container.exec_timeout).unwrap_or(Duration::MAX);
-        let env = kill::marked(self.env, &exec.id);
-        let sources = secret::sources(&handle.session, &self.secrets, &env);
-        request.secret_sources = handle.session.within(Operation::Exec, budget, sources).await?;
+        self.env.insert(killer::MARK_VARIABLE.into(), exec.id.to_string());
 
         // A start that is cut short may still arrive, and then nobody would know its id.
-        let mut guard = KillOnDrop::new(self.killable.then(|| exec.clone()));
-        let start = handle.router().call(rpc!(router.task_exec_start), |task_id| {
-            TaskExecStartRequest { task_id, ..request.clone() }
-        });
-        let started = handle.session.within(Operation::Exec, budget, start).await;
-        if !started.as_ref().map_or_else(Error::is_retryable, |_| self.kill_on_drop) {
+        let mut guard = KillOnDrop::new((!self.is_killer).then(|| exec.clone()));
+        let start = async {
+            request.secret_sources =
+                secret::sources(&handle.session, &self.secrets, &self.env).await?;
+            let call = handle.router().call(rpc!(router.task_exec_start), |task_id| {
+                exec.note_start(Start::Sent);
+                TaskExecStartRequest { task_id, ..request.clone() }
+            });
+            call.await
+        };
+        match handle.session.within(Operation::Exec, budget, start).await {
+            Ok(_) => exec.note_start(Start::Confirmed),
+            // An error would have the caller run it again.
+            Err(_) if exec.start() == Start::Sent && exec.is_past_deadline() => {}
+            Err(error) => {
+                if !error.is_retryable() {
+                    guard.disarm();
+                }
+                return Err(error);
+            }
+        }
+        if !self.kill_on_drop {
             guard.disarm();
         }
-        started?;
+        let (input, has_output) = (self.input.take(), !self.discard_output);
+        let child = Child::started(exec.clone(), input, self.max_output, has_output, guard);
         exec.enforce_timeout();
-        Ok(Child::started(exec, self.input.take(), self.max_output, !self.discard_output, guard))
+        Ok(child)
     }
 
     /// Runs the command to its end and collects its output, in two round trips.
@@ -209,16 +239,24 @@ impl Command {
         self.problem.take().map_or(Ok(()), Err)?;
         if self.merge_stderr {
             // Modal's schema has a setting for this, but none of its SDKs sends it.
-            self.argv.splice(..0, ["sh", "-c", r#"exec "$@" 2>&1"#, "sh"].map(String::from));
+            self.argv.splice(
+                ..0,
+                ["sh", "-c", include_str!("merge_stderr.sh").trim_end(), "sh"].map(String::from),
+            );
         }
         check::argv(&self.argv)?;
         check::env(&self.env)?;
         self.secrets.iter().try_for_each(Secret::check)?;
-        self.workdir.iter().try_for_each(|path| check::absolute("workdir", path))?;
-        self.timeout.iter().try_for_each(|&timeout| check::positive("timeout", timeout))?;
-        let (stdout, stderr) = match self.discard_output {
-            true => (TaskExecStdoutConfig::Devnull, TaskExecStderrConfig::Devnull),
-            false => (TaskExecStdoutConfig::Pipe, TaskExecStderrConfig::Pipe),
+        if let Some(path) = &self.workdir {
+            check::absolute("workdir", path)?;
+        }
+        if let Some(timeout) = self.timeout {
+            check::positive("timeout", timeout)?;
+        }
+        let (stdout, stderr) = if self.discard_output {
+            (TaskExecStdoutConfig::Devnull, TaskExecStderrConfig::Devnull)
+        } else {
+            (TaskExecStdoutConfig::Pipe, TaskExecStderrConfig::Pipe)
         };
         Ok(TaskExecStartRequest {
             command_args: std::mem::take(&mut self.argv),

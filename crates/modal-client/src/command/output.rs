@@ -5,11 +5,16 @@ use std::{borrow::Cow, fmt, ops::Deref};
 use futures_util::{StreamExt, stream};
 
 use super::{ChildOutput, Outcome, exec::lost_sandbox};
-use crate::{Error, Operation, Result, SandboxEnd};
+use crate::{Operation, Error, Result};
+
+/// The most that is kept of the end of a stream that is too long.
+const MAX_TAIL_BYTES: usize = 64 << 10;
+/// How much of stderr an error quotes.
+const QUOTED_BYTES: usize = 4096;
 
 /// How a command ended and what it wrote. After a timeout or a lost sandbox, that is what had
 /// arrived by then.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone)]
 pub struct Output {
     /// How it ended.
     pub outcome: Outcome,
@@ -19,12 +24,48 @@ pub struct Output {
     pub stderr: Captured,
     /// The lengths of the runs in which the two arrived, by turns, stdout first.
     turns: Vec<usize>,
+    was_held_open: bool,
+    sandbox_id: String,
 }
+
+/// Compares the outcome and the two streams.
+impl PartialEq for Output {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.outcome, &self.stdout, &self.stderr)
+            == (&other.outcome, &other.stdout, &other.stderr)
+    }
+}
+
+impl Eq for Output {}
 
 impl Output {
     /// Whether the command exited with 0.
     pub fn success(&self) -> bool {
         self.outcome.success()
+    }
+
+    /// Passes on the output of a command that exited with 0.
+    ///
+    /// A lost sandbox is [`Error::SandboxGone`]. Any other outcome is [`Error::CommandFailed`],
+    /// which quotes the end of stderr.
+    pub fn check(self) -> Result<Self> {
+        match self.outcome {
+            Outcome::Exited(0) => Ok(self),
+            Outcome::SandboxLost(end) => {
+                Err(Error::SandboxGone { sandbox_id: self.sandbox_id, end })
+            }
+            outcome => {
+                let text = self.stderr.text();
+                let start = text.ceil_char_boundary(text.len().saturating_sub(QUOTED_BYTES));
+                Err(Error::CommandFailed { outcome, stderr: text[start..].trim().into() })
+            }
+        }
+    }
+
+    /// Whether the command had exited at its timeout, and a process that it left behind still held
+    /// its stdout or stderr open. That process was then killed, if it could be found.
+    pub fn was_held_open(&self) -> bool {
+        self.was_held_open
     }
 
     /// Both streams, in the order in which they arrived.
@@ -37,21 +78,39 @@ impl Output {
         for (turn, &length) in self.turns.iter().enumerate() {
             bytes.extend_from_slice(rest[turn % 2].split_off(..length).unwrap_or_default());
         }
-        Captured { bytes, cut_bytes: self.stdout.cut_bytes + self.stderr.cut_bytes }
+        let tail = [self.stdout.tail(), self.stderr.tail()].concat();
+        Captured { bytes, tail, cut_bytes: self.stdout.cut_bytes + self.stderr.cut_bytes }
     }
 }
 
 /// The bytes of one stream. It dereferences to `[u8]`, and compares with strings and bytes.
+///
+/// Of a stream that was cut, those bytes are the start, and [`tail`](Self::tail) is the end.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Captured {
     bytes: Vec<u8>,
+    tail: Vec<u8>,
     cut_bytes: u64,
 }
 
 impl Captured {
-    /// The bytes as text, with U+FFFD for whatever is not UTF-8.
+    /// The stream as text, with U+FFFD for whatever is not UTF-8. If its middle is missing, a line
+    /// between the start and the end says so.
     pub fn text(&self) -> Cow<'_, str> {
-        String::from_utf8_lossy(&self.bytes)
+        if !self.is_cut() {
+            return String::from_utf8_lossy(&self.bytes);
+        }
+        let mark = match self.cut_bytes - self.tail.len() as u64 {
+            0 => String::new(),
+            missing => format!("\n[{missing} bytes were cut here]\n"),
+        };
+        let whole = [&self.bytes, mark.as_bytes(), &self.tail].concat();
+        String::from_utf8_lossy(&whole).into_owned().into()
+    }
+
+    /// The end of a stream that was cut: up to 64 KiB, and no more than `max_output`.
+    pub fn tail(&self) -> &[u8] {
+        &self.tail
     }
 
     /// Whether the stream was longer than [`max_output`](super::Command::max_output).
@@ -59,7 +118,7 @@ impl Captured {
         self.cut_bytes > 0
     }
 
-    /// How many bytes are missing from the end.
+    /// How many bytes came after the first `max_output`, those of the tail included.
     pub fn cut_bytes(&self) -> u64 {
         self.cut_bytes
     }
@@ -84,14 +143,10 @@ impl<T: AsRef<[u8]> + ?Sized> PartialEq<&T> for Captured {
     }
 }
 
-/// The text, and a last line that says so if it was cut.
+/// The same as [`Captured::text`].
 impl fmt::Display for Captured {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text())?;
-        if self.is_cut() {
-            write!(f, "\n[{} more bytes were cut]", self.cut_bytes)?;
-        }
-        Ok(())
+        f.write_str(&self.text())
     }
 }
 
@@ -101,7 +156,7 @@ impl fmt::Debug for Captured {
     }
 }
 
-/// Lives outside the future that fills it, so that a timeout keeps what has arrived.
+/// Gathers a command's two streams in bounded memory.
 pub(super) struct Collector {
     streams: [Captured; 2],
     turns: Vec<usize>,
@@ -113,44 +168,61 @@ impl Collector {
         Self { streams: Default::default(), turns: vec![0], max_bytes }
     }
 
-    /// Reads both streams to their end. Returns how the sandbox ended, if that cut one short.
+    /// Reads both streams to their end. Returns what cut one short, if anything did.
     pub async fn collect(
         &mut self,
         stdout: Option<ChildOutput>,
         stderr: Option<ChildOutput>,
-    ) -> Result<Option<SandboxEnd>> {
+    ) -> Result<Option<Outcome>> {
         let mut readers = [stdout, stderr];
-        let mut lost = None;
+        let mut cut_short_by = None;
         let [stdout, stderr] = readers.each_mut().map(chunks);
         let mut both =
             stream::select(stdout.map(|chunk| (0, chunk)), stderr.map(|chunk| (1, chunk)));
         while let Some((index, chunk)) = both.next().await {
             match chunk {
                 Ok(chunk) => self.push(index, &chunk),
-                // The command's outcome reports it.
-                Err(Error::DeadlineExceeded { operation: Operation::Exec, .. }) => {}
-                Err(error) => lost = Some(lost_sandbox(error)?),
+                Err(Error::DeadlineExceeded { operation: Operation::Exec, .. }) => {
+                    cut_short_by.get_or_insert(Outcome::TimedOut);
+                }
+                Err(error) => cut_short_by = Some(Outcome::SandboxLost(lost_sandbox(error)?)),
             }
         }
-        Ok(lost)
+        Ok(cut_short_by)
     }
 
-    pub fn finish(self, outcome: Outcome) -> Output {
-        let [stdout, stderr] = self.streams;
-        Output { outcome, stdout, stderr, turns: self.turns }
+    pub fn finish(mut self, outcome: Outcome, was_held_open: bool, sandbox_id: &str) -> Output {
+        let max_tail = self.max_tail();
+        self.streams.iter_mut().for_each(|stream| keep_last(&mut stream.tail, max_tail));
+        let ([stdout, stderr], turns) = (self.streams, self.turns);
+        Output { outcome, stdout, stderr, turns, was_held_open, sandbox_id: sandbox_id.into() }
+    }
+
+    fn max_tail(&self) -> usize {
+        self.max_bytes.min(MAX_TAIL_BYTES)
     }
 
     fn push(&mut self, index: usize, chunk: &[u8]) {
+        let max_tail = self.max_tail();
         let stream = &mut self.streams[index];
         let kept = chunk.len().min(self.max_bytes - stream.bytes.len());
         stream.bytes.extend_from_slice(&chunk[..kept]);
         stream.cut_bytes += (chunk.len() - kept) as u64;
+        stream.tail.extend_from_slice(&chunk[kept.max(chunk.len().saturating_sub(max_tail))..]);
+        // Not each time, or many small chunks would each move the whole tail.
+        if stream.tail.len() > 2 * max_tail {
+            keep_last(&mut stream.tail, max_tail);
+        }
         let is_same_turn = (self.turns.len() - 1) % 2 == index;
         match self.turns.last_mut() {
             Some(length) if is_same_turn || kept == 0 => *length += kept,
             _ => self.turns.push(kept),
         }
     }
+}
+
+fn keep_last(bytes: &mut Vec<u8>, count: usize) {
+    bytes.drain(..bytes.len().saturating_sub(count));
 }
 
 /// A reader's chunks, up to and including its first error.
@@ -176,10 +248,20 @@ mod tests {
         {
             collector.push(index, chunk.as_bytes());
         }
-        let output = collector.finish(Outcome::Exited(0));
+        let output = collector.finish(Outcome::Exited(0), false, "sb-1");
         assert_eq!((&*output.stdout, output.stdout.cut_bytes()), (&b"abcd"[..], 3));
         assert_eq!(output.stderr, "EFG");
         assert_ne!(output.stdout, "abcd");
-        assert_eq!(output.combined().to_string(), "EabcFdG\n[3 more bytes were cut]");
+        assert_eq!(output.combined().to_string(), "EabcFdGefg");
+    }
+
+    #[test]
+    fn the_end_is_kept_however_the_stream_is_split() {
+        for size in 1..30 {
+            let mut collector = Collector::new(4);
+            b"abcdefghijklmnopqrstuvwxyz".chunks(size).for_each(|chunk| collector.push(0, chunk));
+            let output = collector.finish(Outcome::Exited(0), false, "sb-1");
+            assert_eq!(output.stdout.text(), "abcd\n[18 bytes were cut here]\nwxyz");
+        }
     }
 }

@@ -1,10 +1,15 @@
 //! Terminals.
 
+use std::sync::Arc;
+
 use modal_proto::api::{PtyInfo, pty_info::PtyType};
+
+use super::{exec::Exec, killer};
+use crate::Result;
 
 /// A terminal for a command or a main process. All output then arrives on stdout.
 ///
-/// Modal cannot resize it later.
+/// [`Child::resize`](super::Child::resize) changes a command's size later.
 ///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |_, sandbox: modal_client::Sandbox, _| {
@@ -49,5 +54,20 @@ impl Pty {
 impl Default for Pty {
     fn default() -> Self {
         Self::new(24, 80)
+    }
+}
+
+/// The terminal of a running command. Made by [`Child::terminal`](super::Child::terminal).
+#[derive(Debug, Clone)]
+pub struct Terminal(pub(super) Arc<Exec>);
+
+impl Terminal {
+    /// Changes its size, which sends the command `SIGWINCH`.
+    ///
+    /// Modal has no call for this, so the image needs `sh`, `grep`, `cut`, `sort` and `stty`.
+    pub async fn resize(&self, rows: u16, columns: u16) -> Result<()> {
+        let arguments = [killer::mark(&self.0.id), rows.to_string(), columns.to_string()];
+        let resize = self.0.container.helper_script(include_str!("resize.sh")).args(arguments);
+        resize.output().await?.check().map(drop)
     }
 }

@@ -5,7 +5,6 @@ use std::{
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, ready},
-    time::Duration,
 };
 
 use bytes::{Buf, Bytes};
@@ -16,23 +15,10 @@ use futures_util::{
 use modal_proto::router::{
     TaskExecStdioFileDescriptor as Descriptor, TaskExecStdioReadRequest, TaskExecStdioReadResponse,
 };
-use tokio::{
-    io::{AsyncBufRead, AsyncRead, ReadBuf},
-    time::{Instant, sleep},
-};
+use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
-use super::{Outcome, exec::Exec};
-use crate::{
-    Error, Operation, Result,
-    handle::{
-        RouterStream,
-        stdio::{Piece, Pieces},
-    },
-    transport::rpc,
-};
-
-/// How long, in all, a stream waits for more once its command has timed out.
-pub(super) const DRAIN_GRACE: Duration = Duration::from_millis(500);
+use super::{exec::Exec, timeout::ReadLimit};
+use crate::{Error, Result, handle::RouterStream, transport::rpc};
 
 /// The stdout or stderr of a command or a main process, as it is produced.
 ///
@@ -66,10 +52,10 @@ impl ChildOutput {
     pub(super) fn of_command(exec: Arc<Exec>, descriptor: Descriptor) -> Self {
         Self::new(move |offset| {
             let replies = exec.container.handle.stream();
-            let source =
-                Source { exec: exec.clone(), descriptor, offset, replies, drain_left: DRAIN_GRACE };
-            let pieces = stream::try_unfold(source, |mut source| async move {
-                Ok(source.next_in_time().await?.map(|piece| (piece, source)))
+            let source = StreamReads { exec: exec.clone(), descriptor, offset, replies };
+            let start = (source, ReadLimit::new(exec.clone()));
+            let pieces = stream::try_unfold(start, |(mut source, mut limit)| async move {
+                Ok(limit.bound(source.next()).await?.map(|piece| (piece, (source, limit))))
             });
             pieces.boxed()
         })
@@ -155,37 +141,14 @@ impl fmt::Debug for ChildOutput {
 }
 
 /// Fetches a stream, over as many calls as it takes.
-struct Source {
+struct StreamReads {
     exec: Arc<Exec>,
     descriptor: Descriptor,
     offset: u64,
     replies: RouterStream<TaskExecStdioReadResponse>,
-    drain_left: Duration,
 }
 
-impl Source {
-    /// After a timeout the stream may never end, so it gets a moment to deliver what there is.
-    async fn next_in_time(&mut self) -> Result<Option<Piece>> {
-        let Some(timeout) = self.exec.timeout else { return self.next().await };
-        let (exec, drain_left, mut draining_since) = (self.exec.clone(), self.drain_left, None);
-        let give_up = async {
-            exec.ended.cancelled().await;
-            if exec.known_outcome() != Some(Outcome::TimedOut) {
-                std::future::pending::<()>().await;
-            }
-            draining_since = Some(Instant::now());
-            sleep(drain_left).await;
-        };
-        let chunk = tokio::select! {
-            biased;
-            chunk = self.next() => chunk,
-            () = give_up => Err(exec.container.handle.session.deadline_exceeded(Operation::Exec, timeout)),
-        };
-        let waited = draining_since.map(|since| since.elapsed()).unwrap_or_default();
-        self.drain_left = drain_left.saturating_sub(waited);
-        chunk
-    }
-
+impl StreamReads {
     async fn next(&mut self) -> Result<Option<Piece>> {
         let request = |task_id| TaskExecStdioReadRequest {
             task_id,

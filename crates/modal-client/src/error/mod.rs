@@ -125,6 +125,15 @@ pub enum Error {
         end: SandboxEnd,
     },
 
+    /// A command did not exit with 0. Made by [`Output::check`](crate::Output::check).
+    #[error("the command {outcome}{}{stderr}", if .stderr.is_empty() { "" } else { ": " })]
+    CommandFailed {
+        /// How it ended.
+        outcome: crate::Outcome,
+        /// The end of its stderr.
+        stderr: String,
+    },
+
     /// A command was still running after an attempt to kill it.
     #[error("could not kill command {command_id}: {problem}; ending the sandbox will stop it")]
     #[non_exhaustive]

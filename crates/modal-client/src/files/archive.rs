@@ -2,28 +2,23 @@
 
 use std::{
     collections::BTreeMap,
-    fs::File,
-    io::{self, BufWriter, ErrorKind, Read, Write},
+    io::{self, BufWriter, ErrorKind, Write},
     path::Path,
 };
 
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tar::{Builder, EntryType, Header};
 
-use super::{Files, by_path, unpack::unpack};
+use super::{Files, Packer, Unpacked, Unpacker, by_path, pack::Archive};
 use crate::{
     Error, Operation, Result,
     local::{self, Source},
 };
 
-/// Files get the time of their arrival, or a build tool would take changed ones for old.
-const UNPACK: &str = r#"mkdir -p "$1" && exec tar -xzpomf - -C "$1""#;
-const PACK: &str = r#"exec tar -czf - -C "$1" ."#;
+const UNPACK: &str = include_str!("unpack.sh");
+const PACK: &str = include_str!("pack.sh");
 const WRITES_AT_ONCE: usize = 32;
-
-type Archive<W> = Builder<GzEncoder<W>>;
 
 impl Files {
     /// Copies all that is below a local directory into `path`, which is made if need be, keeping
@@ -49,14 +44,16 @@ impl Files {
     /// links and modes but for set-user-id and its kin. The image needs `sh`, `tar` and `gzip`.
     ///
     /// Nothing is written outside `local`, whatever the sandbox sends and wherever links point.
-    /// It stops before the file that would take it past [`max_download`](Self::max_download).
+    /// Each file there is the old one or the new one, even after a failure. It stops before the
+    /// file that would take it past [`max_download`](Self::max_download).
     pub async fn download_dir(&self, path: &str, local: impl AsRef<Path>) -> Result<()> {
-        let chunks = self.shell(Operation::Download, PACK, path)?.stream().await?;
-        let (target, allowance) = (local.as_ref().to_owned(), self.max_download);
-        local::consume(chunks, move |reader| {
-            unpack(reader, &target, allowance).map_err(Error::writing(&target))
-        })
-        .await
+        let unpacker = Unpacker::new(local.as_ref()).allow_git_and_outward_links();
+        self.download_dir_with(path, unpacker.max_bytes(self.max_download)).await?.check()
+    }
+
+    /// Like [`download_dir`](Self::download_dir), under the rules and the limit of `unpacker`.
+    pub async fn download_dir_with(&self, path: &str, unpacker: Unpacker) -> Result<Unpacked> {
+        unpacker.unpack_chunks(self.shell(Operation::Download, PACK, path)?.stream().await?).await
     }
 
     /// Like [`write`](Self::write), for many files in one transfer. Every path is checked before
@@ -82,59 +79,28 @@ impl Files {
 }
 
 fn pack_files(files: &BTreeMap<String, Bytes>) -> io::Result<Vec<u8>> {
-    let mut archive = new_archive(Vec::new());
+    let mut archive = Archive::new(gzip(Vec::new()));
     for (path, bytes) in files {
-        let mut header = header(EntryType::Regular, 0o644, bytes.len() as u64);
-        archive.append_data(&mut header, path.trim_start_matches('/'), &bytes[..])?;
+        archive.append_bytes(path.trim_start_matches('/').as_ref(), 0o644, bytes)?;
     }
-    archive.into_inner()?.finish()
+    archive.finish()?.finish()
 }
 
 /// Into a temporary file, from which a broken transfer can resume.
 fn pack_dir(root: &Path) -> Result<Source> {
-    let mut archive = new_archive(BufWriter::new(tempfile::tempfile().map_err(packing)?));
+    let output = gzip(BufWriter::new(tempfile::tempfile().map_err(packing)?));
+    let mut packer = Packer::new(root, output).map_err(Error::reading(root))?;
     for found in local::walk(root, false, |_| true)? {
         let path = found?.into_path();
-        append(&mut archive, &path, local::relative(root, &path)).map_err(Error::reading(&path))?;
+        packer.add(local::relative(root, &path)).map_err(Error::reading(&path))?;
     }
-    let file = (archive.into_inner().and_then(GzEncoder::finish))
+    let file = (packer.finish().and_then(GzEncoder::finish))
         .and_then(|buffered| Ok(buffered.into_inner()?));
     Ok(Source::file(file.map_err(packing)?, root.into()))
 }
 
-fn append(archive: &mut Archive<impl Write>, path: &Path, name: &Path) -> io::Result<()> {
-    let metadata = path.symlink_metadata()?;
-    let mode = local::mode(&metadata);
-    if metadata.is_symlink() {
-        archive.append_link(&mut header(EntryType::Symlink, mode, 0), name, path.read_link()?)
-    } else if metadata.is_dir() {
-        archive.append_data(&mut header(EntryType::Directory, mode, 0), name, io::empty())
-    } else if metadata.is_file() {
-        let mut contents = File::open(path)?.take(metadata.len());
-        let mut header = header(EntryType::Regular, mode, metadata.len());
-        archive.append_data(&mut header, name, &mut contents)?;
-        match contents.limit() {
-            0 => Ok(()),
-            _ => Err(io::Error::other("it shrank while it was read; try again")),
-        }
-    } else {
-        // A socket, a pipe or a device has no contents to copy.
-        Ok(())
-    }
-}
-
-fn new_archive<W: Write>(to: W) -> Archive<W> {
-    Builder::new(GzEncoder::new(to, Compression::fast()))
-}
-
-fn header(kind: EntryType, mode: u32, size: u64) -> Header {
-    let mut header = Header::new_gnu();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
+fn gzip<W: Write>(output: W) -> GzEncoder<W> {
+    GzEncoder::new(output, Compression::fast())
 }
 
 fn packing(cause: io::Error) -> Error {

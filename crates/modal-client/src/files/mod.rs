@@ -3,6 +3,7 @@
 mod archive;
 pub(crate) mod entry;
 mod fetch;
+mod pack;
 mod read;
 pub(crate) mod tool;
 mod unpack;
@@ -12,10 +13,14 @@ mod write;
 use std::{collections::BTreeMap, io, time::Duration};
 
 pub use entry::{FileInfo, FileKind};
+pub use pack::{Packed, Packer};
+pub use unpack::{Incoming, Placement, Unpacked, Unpacker};
 pub use watch::{FileEvent, FileEventKind, Watch};
 
 use self::tool::Request;
 use crate::{Container, Error, Result, check};
+
+const DEFAULT_MAX_DOWNLOAD: u64 = 20 << 30;
 
 /// The files of a container. Made by [`Container::files`].
 ///
@@ -38,21 +43,36 @@ use crate::{Container, Error, Result, check};
 pub struct Files {
     container: Container,
     timeout: Option<Duration>,
+    stall_timeout: Option<Duration>,
     max_download: u64,
 }
 
 impl Container {
     /// Its files.
     pub fn files(&self) -> Files {
-        Files { container: self.clone(), timeout: self.exec_timeout, max_download: 20 << 30 }
+        Files {
+            container: self.clone(),
+            timeout: None,
+            stall_timeout: self.exec_timeout,
+            max_download: DEFAULT_MAX_DOWNLOAD,
+        }
     }
 }
 
 impl Files {
-    /// Limits each operation but a watch. Default: none, or a runtime's deadline for a command.
+    /// Limits each operation but a watch. Default: none.
     #[must_use]
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Fails an operation that makes no progress for this long, however long it takes in all.
+    ///
+    /// Default: none, or a runtime's deadline for a command. A [`timeout`](Self::timeout) takes its
+    /// place.
+    #[must_use]
+    pub fn stall_timeout(self, timeout: Duration) -> Self {
+        Self { stall_timeout: Some(timeout), ..self }
     }
 
     /// Limits what one [`download`](Self::download) or [`download_dir`](Self::download_dir) writes on
@@ -80,6 +100,12 @@ impl Files {
     /// Makes a directory and its parents, unless they exist.
     pub async fn create_dir_all(&self, path: &str) -> Result<()> {
         self.helper(Request::MakeDirectory { path, parents: true })?.output().await.map(drop)
+    }
+
+    /// Sets the permission bits, such as `0o755`. The image needs `chmod`.
+    pub async fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
+        let chmod = self.container.command("chmod").args([&format!("{:o}", mode & 0o7777), path]);
+        self.tool(chmod.env("LC_ALL", "C").workdir("/"), "write", path)?.output().await.map(drop)
     }
 
     /// Removes a file, a link or an empty directory.
@@ -120,7 +146,7 @@ fn by_path<T>(
 
 /// Takes `bytes` from what a download may still write.
 fn spend(allowance: &mut u64, bytes: u64) -> io::Result<()> {
-    let problem = "it is larger than a download may be; if it should be, raise Files::max_download";
+    let problem = "it is larger than a download may be; if it should be, raise its max_download";
     let rest = allowance.checked_sub(bytes);
     *allowance = rest.ok_or_else(|| io::Error::new(io::ErrorKind::FileTooLarge, problem))?;
     Ok(())

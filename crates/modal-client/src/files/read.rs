@@ -1,6 +1,7 @@
 //! Reading one file.
 
 use std::{
+    fs::File,
     io::{self, ErrorKind, Write},
     path::Path,
 };
@@ -11,7 +12,10 @@ use tokio::io::AsyncBufRead;
 use tokio_util::io::StreamReader;
 
 use super::{Files, spend, tool::Request};
-use crate::{Error, Result, local};
+use crate::{
+    Error, Result,
+    local::{self, Staging},
+};
 
 impl Files {
     /// A whole file, of up to 1 GiB.
@@ -42,10 +46,10 @@ impl Files {
     pub async fn download(&self, path: &str, local: impl AsRef<Path>) -> Result<u64> {
         let chunks = self.helper(Request::ReadFile { path })?.stream().await?;
         let (target, allowance) = (local.as_ref().to_owned(), self.max_download);
+        let staging = Staging::default();
+        let _cancel = staging.cancel_on_drop();
         local::consume(chunks, move |reader| {
-            // No directory is made for a file that cannot be read.
-            reader.fill_buf().map_err(Error::writing(&target))?;
-            save(reader, &target, allowance).map_err(Error::writing(&target))
+            save(reader, &target, &staging, allowance).map_err(Error::writing(&target))
         })
         .await
     }
@@ -61,19 +65,21 @@ fn repeating_failure(
     })
 }
 
-fn save(reader: &mut dyn io::BufRead, target: &Path, mut allowance: u64) -> io::Result<u64> {
+fn save(
+    reader: &mut dyn io::BufRead,
+    target: &Path,
+    staging: &Staging,
+    mut allowance: u64,
+) -> io::Result<u64> {
     let target = &target.canonicalize().unwrap_or(target.into());
     let old = target.metadata().ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         return Err(io::Error::other("it is not a plain file"));
     }
-    let parent = target.parent().ok_or(ErrorKind::IsADirectory)?;
-    std::fs::create_dir_all(parent)?;
     // Unlike a temporary file's, its mode is the usual one.
-    let create = |path: &Path| std::fs::File::create_new(path);
-    let mut file = tempfile::Builder::new().make_in(parent, create)?;
+    let (mut file, _) = staging.stage(target, |path| File::create_new(path))?;
     if let Some(old) = old {
-        file.as_file().set_permissions(old.permissions())?;
+        file.set_permissions(old.permissions())?;
     }
     let mut size = 0;
     while let chunk @ [_, ..] = reader.fill_buf()? {
@@ -83,6 +89,7 @@ fn save(reader: &mut dyn io::BufRead, target: &Path, mut allowance: u64) -> io::
         reader.consume(length);
         size += length as u64;
     }
-    file.persist(target)?;
+    drop(file);
+    staging.commit(target)?;
     Ok(size)
 }

@@ -10,11 +10,12 @@ use futures_util::{
     stream::{self, BoxStream},
 };
 use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Files;
 use crate::{
-    Child, Command, Container, Error, Operation, Outcome, Output, Result, check, local::Source,
+    Child, ChildOutput, Command, Container, Error, Outcome, Output, Result, check, local::Source,
 };
 
 const HELPER: &str = "/__modal/.bin/modal-sandbox-fs-tools";
@@ -23,6 +24,8 @@ const MAX_GATHERED_BYTES: usize = 1 << 30;
 const MAX_COMPLAINT_BYTES: usize = 4096;
 
 pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
+
+type Ending = AbortOnDropHandle<Result<Output>>;
 
 /// The helper's one argument.
 #[derive(Serialize)]
@@ -67,6 +70,7 @@ pub(super) struct Task {
     operation: Operation,
     path: String,
     timeout: Option<Duration>,
+    stall_timeout: Duration,
 }
 
 impl Files {
@@ -85,19 +89,33 @@ impl Files {
     }
 
     /// For what the helper cannot do. The script gets `path` as `$1`.
-    pub(super) fn shell(&self, operation: Operation, script: &str, path: &str) -> Result<Tool> {
-        let command = self.container.command("sh").args(["-c", script, "sh", path]);
+    pub(super) fn shell(
+        &self,
+        operation: Operation,
+        script: &'static str,
+        path: &str,
+    ) -> Result<Tool> {
         // In English, its complaints tell the kind of failure.
-        self.tool(command.env("LC_ALL", "C").workdir("/"), operation, path)
+        self.tool(
+            self.container.helper_script(script).arg(path).env("LC_ALL", "C"),
+            operation,
+            path,
+        )
     }
 
-    fn tool(&self, mut command: Command, operation: Operation, path: &str) -> Result<Tool> {
+    pub(super) fn tool(
+        &self,
+        mut command: Command,
+        operation: Operation,
+        path: &str,
+    ) -> Result<Tool> {
         check::absolute("path", path)?;
-        let Self { container, timeout, .. } = self.clone();
+        let Self { container, timeout, stall_timeout, .. } = self.clone();
         if let Some(timeout) = timeout {
             command = command.timeout(timeout);
         }
-        let task = Task { container, operation, path: path.into(), timeout };
+        let stall_timeout = stall_timeout.filter(|_| timeout.is_none()).unwrap_or(Duration::MAX);
+        let task = Task { container, operation, path: path.into(), timeout, stall_timeout };
         Ok(Tool { command: command.max_output(MAX_COMPLAINT_BYTES), task })
     }
 }
@@ -142,15 +160,15 @@ impl Task {
         let stdout = child.stdout.take();
         // Apart from the reader, so that the outcome costs no further round trip.
         let ending = AbortOnDropHandle::new(tokio::spawn(child.wait_with_output()));
-        let next = |(mut stdout, ending, task): (Option<crate::ChildOutput>, _, Self)| async move {
+        let next = |(mut stdout, ending, task): (Option<ChildOutput>, Ending, Self)| async move {
             if let Some(reader) = &mut stdout
-                && let Some(chunk) = reader.chunk().await?
+                && let Some(chunk) = task.unless_stalled(reader.chunk()).await?
             {
                 return Ok(Some((chunk, (stdout, ending, task))));
             }
-            let ended: Result<Result<Output>, tokio::task::JoinError> =
-                IntoFuture::into_future(ending).await;
-            let output = ended.map_err(|error| task.error(ErrorKind::Interrupted, error))??;
+            let ended =
+                async { ending.await.map_err(|error| task.error(ErrorKind::Interrupted, error))? };
+            let output = task.unless_stalled(ended).await?;
             task.judge(&output).map(|()| None)
         };
         stream::try_unfold((stdout, ending, self), next).boxed()
@@ -159,15 +177,42 @@ impl Task {
     /// Waits for the child while `feeding` it. A child that stops reading says why by itself.
     pub async fn finish_while(
         &self,
-        mut child: Child,
+        child: Child,
         feeding: impl Future<Output = Result<()>>,
     ) -> Result<()> {
+        tokio::select! {
+            output = self.await_reader(child) => self.judge(&output?),
+            Err(error) = feeding => Err(error),
+        }
+    }
+
+    /// Waits for a child for as long as it goes on taking input.
+    pub async fn await_reader(&self, mut child: Child) -> Result<Output> {
         child.stdout = None;
-        let output = tokio::select! {
-            output = child.wait_with_output() => output?,
-            Err(error) = feeding => return Err(error),
+        let exec = child.exec.clone();
+        let stalled = async {
+            let mut taken = 0;
+            loop {
+                sleep(self.stall_timeout).await;
+                match self.unless_stalled(exec.stdin_status()).await {
+                    Ok(status) if status.num_bytes_written > taken => {
+                        taken = status.num_bytes_written
+                    }
+                    _ => break,
+                }
+            }
         };
-        self.judge(&output)
+        tokio::select! {
+            biased;
+            output = child.wait_with_output() => output,
+            () = stalled => {
+                Err(self.container.handle.session.deadline_exceeded(self.operation, self.stall_timeout))
+            }
+        }
+    }
+
+    async fn unless_stalled<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        self.container.handle.session.within(self.operation, self.stall_timeout, step).await
     }
 
     pub fn judge(&self, output: &Output) -> Result<()> {
@@ -220,7 +265,10 @@ pub(crate) fn complaint(outcome: &Outcome, stderr: &[u8]) -> (ErrorKind, String)
         error_kind: String::new(),
         message: format!("the tool {outcome}: {}", text.trim()),
     });
-    if error_kind.is_empty() && *outcome == Outcome::Exited(127) {
+    // A shell reports a missing program with 127, and Modal with 128.
+    let lacks_program = *outcome == Outcome::Exited(127)
+        || *outcome == Outcome::Exited(128) && text.contains("error finding executable");
+    if error_kind.is_empty() && lacks_program {
         return (ErrorKind::Unsupported, format!("{message}; add that program to the image"));
     }
     let words = message.to_lowercase();

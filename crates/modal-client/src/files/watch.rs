@@ -16,7 +16,7 @@ use crate::{Error, Operation, Result, check};
 
 /// Far more than two of the longest paths take.
 const MAX_EVENT_BYTES: u64 = 1 << 20;
-const OPEN: &str = r#"[ -p "$1" ] || : < "$1""#;
+const OPEN: &str = include_str!("open.sh");
 /// The waits after each opening of the path, which come to about three seconds.
 const PAUSES_MS: [u64; 6] = [50, 100, 200, 400, 800, 1600];
 /// The time for the rest of those openings' events to arrive, so that they can be left out.
@@ -91,7 +91,7 @@ impl FileEventKind {
 impl Files {
     /// Watches a file, or a directory and what it directly holds.
     pub fn watch(&self, path: &str) -> Watch {
-        let files = Self { timeout: None, ..self.clone() };
+        let files = Self { timeout: None, stall_timeout: None, ..self.clone() };
         Watch { files, path: path.into(), recursive: false, kinds: None, timeout: None }
     }
 }

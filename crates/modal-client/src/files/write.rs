@@ -3,23 +3,15 @@
 use std::path::Path;
 
 use bytes::Bytes;
+use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Files, tool::Request};
-use crate::{Error, Operation, Result, local::Source};
+use crate::{Operation, Error, Outcome, Result, local::Source};
 
 const PIECE_BYTES: usize = 256 << 10;
-
-/// The input is first gathered in a file with no name, so that a broken transfer changes nothing.
-const IN_PLACE: &str = r#"set -e
-mkdir -p "${1%/*}/"
-if [ -w /tmp ]; then staged=/tmp; else staged=${1%/*}; fi
-staged=$staged/.$MODAL_CLIENT_COMMAND_ID
-(umask 077; : > "$staged")
-exec 3> "$staged" 4< "$staged"
-rm "$staged"
-cat >&3
-exec cat <&4 > "$1""#;
+/// The status with which `write_in_place.sh` says that the file is not as expected.
+const HAS_CHANGED: i32 = 75;
 
 impl Files {
     /// Makes a new file with these contents, and its parents.
@@ -31,9 +23,16 @@ impl Files {
     }
 
     /// Like [`write`](Self::write), from a file on this machine, in constant memory.
+    ///
+    /// An executable keeps its mode, for which the image needs `chmod`.
     pub async fn upload(&self, local: impl AsRef<Path>, path: &str) -> Result<()> {
         let tool = self.helper(Request::WriteFile { path })?;
-        tool.feed(Source::open(local.as_ref()).await?).await
+        let (source, mode) = Source::open_with_mode(local.as_ref()).await?;
+        tool.feed(source).await?;
+        if cfg!(unix) && mode & 0o100 != 0 {
+            self.set_mode(path, mode & 0o777).await?;
+        }
+        Ok(())
     }
 
     /// Like [`write`](Self::write), from a reader, in constant memory.
@@ -57,14 +56,33 @@ impl Files {
         task.finish_while(child, copy).await
     }
 
-    /// Writes as a shell's `>` does: through a link, and keeping the mode, the owner and other hard
-    /// links. Parents are made. The image needs `sh`, `cat`, `mkdir` and `rm`.
+    /// Writes a regular file as a shell's `>` does: through a link, and keeping the mode, the owner
+    /// and other hard links. Parents are made. The image needs `sh`, and coreutils or BusyBox.
     ///
-    /// The file changes only once all of `contents` has arrived. A write that has begun is
-    /// finished in the background if the future is dropped.
+    /// The file changes only once all of `contents` has arrived and there is room for it. A write
+    /// that has begun is finished in the background if the future is dropped.
     pub async fn write_in_place(&self, path: &str, contents: impl Into<Bytes>) -> Result<()> {
-        let tool = self.shell(Operation::Write, IN_PLACE, path)?;
-        let child = tool.command.input(contents).spawn().await?;
-        tool.task.judge(&child.wait_with_output().await?)
+        self.overwrite(path, contents.into(), String::new()).await.map(drop)
+    }
+
+    /// Like [`write_in_place`](Self::write_in_place), if the file still holds `expected`. Otherwise
+    /// nothing is written, and this is `false`. No other write in place can come in between.
+    pub async fn write_in_place_if(
+        &self,
+        path: &str,
+        contents: impl Into<Bytes>,
+        expected: &[u8],
+    ) -> Result<bool> {
+        self.overwrite(path, contents.into(), hex::encode(Sha256::digest(expected))).await
+    }
+
+    async fn overwrite(&self, path: &str, contents: Bytes, digest: String) -> Result<bool> {
+        let tool = self.shell(Operation::Write, include_str!("write_in_place.sh"), path)?;
+        let command = tool.command.args([contents.len().to_string(), digest]).input(contents);
+        let output = tool.task.await_reader(command.spawn().await?).await?;
+        if output.outcome == Outcome::Exited(HAS_CHANGED) {
+            return Ok(false);
+        }
+        tool.task.judge(&output).map(|()| true)
     }
 }

@@ -2,17 +2,23 @@
 
 mod patterns;
 mod source;
+mod staging;
+#[cfg_attr(unix, path = "unix.rs")]
+#[cfg_attr(not(unix), path = "portable.rs")]
+mod system;
 
 use std::{
     fs::{File, Metadata},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 pub(crate) use patterns::Patterns;
 pub(crate) use source::Source;
+pub(crate) use staging::Staging;
+pub(crate) use system::{Directory, mode, set_mode, symlink};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -22,6 +28,15 @@ use crate::{Error, Result};
 const CHUNKS_QUEUED: usize = 8;
 /// Far above any file that people type, so that a wrong path is refused and not read whole.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
+
+/// What a name in a [`Directory`] held when it was opened.
+pub(crate) enum Opened {
+    File(File, Metadata),
+    /// With its mode.
+    Directory(u32),
+    /// With its target.
+    Link(PathBuf),
+}
 
 /// Runs file work off the async threads.
 pub(crate) async fn blocking<T: Send + 'static>(
@@ -72,17 +87,6 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
 /// The text without a byte-order mark, and with Unix line ends.
 pub(crate) fn plain_text(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
-}
-
-/// The permission bits.
-#[cfg(unix)]
-pub(crate) fn mode(metadata: &Metadata) -> u32 {
-    std::os::unix::fs::MetadataExt::mode(metadata) & 0o7777
-}
-
-#[cfg(not(unix))]
-pub(crate) fn mode(_: &Metadata) -> u32 {
-    0o755
 }
 
 /// What lies below `root`, in order, with names relative to it. `is_wanted` is asked about each

@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{Read, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::{Stream, stream};
 use parking_lot::Mutex;
 
-use super::blocking;
+use super::{blocking, system};
 use crate::{Error, Result};
 
 /// The size in which Modal's SDKs stream input.
@@ -27,9 +27,21 @@ pub(crate) enum Source {
 
 impl Source {
     pub async fn open(path: &Path) -> Result<Self> {
+        Ok(Self::open_with_mode(path).await?.0)
+    }
+
+    pub async fn open_with_mode(path: &Path) -> Result<(Self, u32)> {
         let path = path.to_owned();
-        blocking(move || Ok(Self::file(File::open(&path).map_err(Error::reading(&path))?, path)))
-            .await
+        blocking(move || {
+            let metadata = path.metadata().map_err(Error::reading(&path))?;
+            if system::is_fifo(&metadata) {
+                let problem = io::Error::other("it is a pipe, which cannot be read twice");
+                return Err(Error::reading(&path)(problem));
+            }
+            let file = File::open(&path).map_err(Error::reading(&path))?;
+            Ok((Self::file(file, path), system::mode(&metadata)))
+        })
+        .await
     }
 
     pub fn file(file: File, name: PathBuf) -> Self {

@@ -10,10 +10,6 @@ pub(crate) const START_TIMEOUT: Duration = Duration::from_secs(180);
 const LOG: &str = "/var/log/dockerd.log";
 const QUOTED_LINES: &str = "40";
 const NOTES: &str = "/run/modal-client-docker-";
-const WAIT: &str = r#"until docker info > /dev/null 2>&1; do
-    [ -e "$1$MODAL_SANDBOX_ID/exited" ] && exit 1
-    sleep 0.25
-done"#;
 
 pub(super) fn main_process() -> Vec<String> {
     ["sh", "-c", include_str!("docker.sh"), "sh", LOG, NOTES].map(String::from).into()
@@ -39,7 +35,7 @@ impl Sandbox {
     ///
     /// [`SandboxOptions::docker`]: crate::SandboxOptions::docker
     pub async fn wait_for_docker(&self, timeout: Duration) -> Result<()> {
-        let wait = self.command("sh").args(["-c", WAIT, "sh", NOTES]).timeout(timeout);
+        let wait = self.helper_script(include_str!("docker_wait.sh")).arg(NOTES).timeout(timeout);
         let problem = match wait.status().await.or_else(as_timeout)? {
             Outcome::Exited(0) => return Ok(()),
             Outcome::SandboxLost(end) => return Err(self.handle.gone(end)),
