@@ -20,6 +20,7 @@ const CLIENT: &[&str] = &[
     // Plain data, errors and settings
     "server_time",
     "sandbox_end",
+    "outcome",
     "capability",
     "error",
     "check",

@@ -101,11 +101,15 @@ impl Job {
         }
     }
 
-    /// The arguments that must reach the process.
-    pub fn argv(self) -> Vec<String> {
-        match self.kind % 2 {
-            0 => vec!["sh".into(), "-lc".into(), self.text()],
-            _ => vec!["run".into(), self.text(), String::new(), "*".into()],
+    /// Whether a start with these arguments runs the job. A script may follow any wrapper.
+    pub fn is_started_by(self, argv: &[&str]) -> bool {
+        let text = self.text();
+        match (self.kind % 2, argv) {
+            (0, ["sh", "-c", wrapper, "sh", "-lc", script]) => {
+                *script == text && !wrapper.contains(&text)
+            }
+            (0, _) => false,
+            _ => argv == ["run", &text, "", "*"],
         }
     }
 

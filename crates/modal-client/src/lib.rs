@@ -65,8 +65,8 @@ mod gpu;
 mod handle;
 mod image;
 mod local;
-mod runtime;
 mod outcome;
+mod runtime;
 mod sandbox;
 mod sandbox_end;
 mod secret;
@@ -84,9 +84,13 @@ pub use command::{
 };
 pub use config::{Backend, ClientBuilder};
 pub use error::{CREATE_TAG, Error, Operation, Result, Stray, Unconfirmed};
-pub use files::{FileEvent, FileEventKind, FileInfo, FileKind, Files, Incoming, Packed, Packer, Placement, Unpacked, Unpacker, Watch};
+pub use files::{
+    FileEvent, FileEventKind, FileInfo, FileKind, Files, Incoming, Packed, Packer, Placement,
+    Unpacked, Unpacker, Watch,
+};
 pub use handle::Tags;
 pub use image::{BuildEvent, Image, ImageBuild, Registries};
+pub use outcome::Outcome;
 pub use runtime::{
     Deadlines, Find, Launch, OwnedSandbox, Owner, RateCard, Runtime, RuntimeBuilder, SandboxGuard,
     SandboxRecord, SandboxState,
@@ -96,7 +100,6 @@ pub use sandbox::{
     ListedSandbox, LogEntry, LogSource, Logs, OutboundPolicy, Probe, Sandbox, SandboxOptions,
     Sidecar, SidecarOptions, Snapshot, Tunnel,
 };
-pub use outcome::Outcome;
 pub use sandbox_end::SandboxEnd;
 pub use secret::Secret;
 pub use session::Environment;

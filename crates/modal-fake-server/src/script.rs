@@ -55,6 +55,8 @@ pub(crate) struct Scripts(Mutex<Vec<(GlobMatcher, Script)>>);
 
 impl Script {
     /// `pattern` is a glob over the command's words, joined by spaces.
+    ///
+    /// A login shell behind a wrapper, `sh -c WRAPPER sh -lc SCRIPT`, counts as `sh -lc SCRIPT`.
     pub fn matching(pattern: impl Into<String>) -> Self {
         Self { pattern: pattern.into(), steps: Vec::new(), exit: 0 }
     }
@@ -129,7 +131,7 @@ impl Scripts {
     }
 
     pub fn find(&self, argv: &[String]) -> Option<Script> {
-        let (scripts, line) = (self.0.lock(), argv.join(" "));
+        let (scripts, line) = (self.0.lock(), without_login_wrapper(argv).join(" "));
         scripts
             .iter()
             .rev()
@@ -139,5 +141,12 @@ impl Scripts {
 
     pub fn clear(&self) {
         self.0.lock().clear();
+    }
+}
+
+fn without_login_wrapper(argv: &[String]) -> &[String] {
+    match argv {
+        [sh, c, _, _, login, ..] if sh == "sh" && c == "-c" && login == "-lc" => &argv[3..],
+        _ => argv,
     }
 }

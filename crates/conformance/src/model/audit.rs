@@ -36,7 +36,10 @@ pub fn journal(calls: &[Call], reference: &Reference, violations: &mut Violation
             }
             "TaskExecStart" => {
                 let job = Job::named_in(&argv(call));
-                check(Property::ShellWrapping, job.is_none_or(|job| job.argv() == argv(call)));
+                check(
+                    Property::ShellWrapping,
+                    job.is_none_or(|job| job.is_started_by(&argv(call))),
+                );
             }
             _ => {}
         }

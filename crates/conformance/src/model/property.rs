@@ -23,7 +23,7 @@ pub enum Property {
     ForeignUntouched,
     /// A label with the owner tag's key is refused
     NoCollision,
-    /// A script reaches `sh -lc` as one argument, and other arguments arrive word for word
+    /// A script travels byte for byte as one argument for a login `sh`, and others word for word
     ShellWrapping,
     /// No command is started twice
     RunsOnce,

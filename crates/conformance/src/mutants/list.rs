@@ -86,7 +86,7 @@ pub const MUTANTS: &[Mutant] = &[
         name: "pass the raw script",
         breaks: Property::ShellWrapping,
         file: "command/container.rs",
-        from: r#"vec!["sh".into(), "-lc".into(), script]"#,
+        from: "wrapper.into_iter().map(String::from).chain([script]).collect()",
         to: "vec![script]",
     },
     Mutant {

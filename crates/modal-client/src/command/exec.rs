@@ -13,9 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Outcome, kill, killer::Victims, timeout::Streams};
 use crate::{
-    Container, Error, Result, SandboxEnd, check,
-    error::found,
-    session::Cached, transport::rpc,
+    Container, Error, Result, SandboxEnd, check, error::found, session::Cached, transport::rpc,
 };
 
 /// How long a timeout is held back, so that the command is dead when the caller hears of it.

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 use super::{CommandId, Outcome, Output, exec::Exec};
-use crate::{Operation, Container, Error, Result};
+use crate::{Container, Error, Operation, Result};
 
 pub(super) const MARK_VARIABLE: &str = "MODAL_CLIENT_COMMAND_ID";
 const RUN_TIMEOUT: Duration = Duration::from_secs(30);

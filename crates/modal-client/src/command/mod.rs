@@ -14,6 +14,7 @@ mod timeout;
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
+use crate::Outcome;
 use bytes::Bytes;
 pub use child::Child;
 pub(crate) use child::attach;
@@ -22,7 +23,6 @@ pub use exec::CommandId;
 use futures_util::future::BoxFuture;
 pub(crate) use kill::Kills;
 use modal_proto::router::{TaskExecStartRequest, TaskExecStderrConfig, TaskExecStdoutConfig};
-use crate::Outcome;
 pub use output::{Captured, Output};
 pub use pty::{Pty, Terminal};
 pub use reader::ChildOutput;
@@ -32,7 +32,7 @@ use self::{
     exec::{Exec, Start},
     kill::KillOnDrop,
 };
-use crate::{Operation, Container, Error, Result, Secret, check, secret, transport::rpc};
+use crate::{Error, Operation, Result, Secret, check, secret, transport::rpc};
 
 /// A command to run in a sandbox. Made by [`Container::command`] or [`Container::script`].
 ///

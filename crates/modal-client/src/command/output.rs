@@ -5,7 +5,7 @@ use std::{borrow::Cow, fmt, ops::Deref};
 use futures_util::{StreamExt, stream};
 
 use super::{ChildOutput, Outcome, exec::lost_sandbox};
-use crate::{Operation, Error, Result};
+use crate::{Error, Operation, Result};
 
 /// The most that is kept of the end of a stream that is too long.
 const MAX_TAIL_BYTES: usize = 64 << 10;

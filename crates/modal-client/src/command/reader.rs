@@ -18,7 +18,14 @@ use modal_proto::router::{
 use tokio::io::{AsyncBufRead, AsyncRead, ReadBuf};
 
 use super::{exec::Exec, timeout::ReadLimit};
-use crate::{Error, Result, handle::RouterStream, transport::rpc};
+use crate::{
+    Error, Result,
+    handle::{
+        RouterStream,
+        stdio::{Piece, Pieces},
+    },
+    transport::rpc,
+};
 
 /// The stdout or stderr of a command or a main process, as it is produced.
 ///

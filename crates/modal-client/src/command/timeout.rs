@@ -20,7 +20,7 @@ use super::{
     kill,
     killer::Victims,
 };
-use crate::{Operation, Error, Result};
+use crate::{Error, Operation, Result};
 
 /// How long the readers wait for the kill of what holds their streams.
 const HOLDER_KILL_GRACE: Duration = Duration::from_secs(5);

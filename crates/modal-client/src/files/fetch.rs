@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tokio_util::sync::CancellationToken;
 
 use super::{Files, tool::Task};
-use crate::{Operation, Error, Outcome, Output, Result};
+use crate::{Error, Operation, Outcome, Output, Result};
 
 const SCRIPT: &str = include_str!("fetch.sh");
 const FILES_AT_ONCE: usize = 4;

@@ -44,26 +44,26 @@ get_part() {
 
 # A signed URL is good for one method, so its first byte is asked for, and not its headers.
 if [ ! -e probed ]; then
-    : > head
+    : > probe
     : > whole
-    get --range 0-0 --dump-header head --output whole
-    case $?/$(status head)/$(header content-range: head) in
+    get --range 0-0 --dump-header probe --output whole
+    case $?/$(status probe)/$(header content-range: probe) in
         0/206/*/[0-9]*) : > probed ;;
         # The server does not tell the size.
         0/206/*) get --output whole && finish; exit 1 ;;
         # It has no ranges and sent everything, or the file has no first byte.
         0/200/* | */416/*) finish ;;
-        *) status head; exit 1 ;;
+        *) status probe; exit 1 ;;
     esac
 fi
-size=$(header content-range: head | cut -d / -f 2)
+size=$(header content-range: probe | cut -d / -f 2)
 case $size in *[!0-9]* | 0*) echo "the server gave no usable size" >&2; exit 1 ;; esac
 # So that parts of two versions are never joined. With no value, curl leaves the header out.
-etag=$(header etag: head | grep '^"')
+etag=$(header etag: probe | grep '^"')
 step=$((size / connections + 1))
 [ "$step" -ge "$least_part" ] || step=$least_part
 
-start=0 starts= jobs= failed=
+start=0 starts='' jobs='' failed=''
 while [ "$start" -lt "$size" ]; do
     get_part "$start" $((start + step < size ? start + step : size)) &
     starts="$starts $start" jobs="$jobs $!" start=$((start + step))

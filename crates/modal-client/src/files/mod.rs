@@ -18,7 +18,7 @@ pub use unpack::{Incoming, Placement, Unpacked, Unpacker};
 pub use watch::{FileEvent, FileEventKind, Watch};
 
 use self::tool::Request;
-use crate::{Container, Error, Result, check};
+use crate::{Container, Error, Operation, Result, check};
 
 const DEFAULT_MAX_DOWNLOAD: u64 = 20 << 30;
 
@@ -105,7 +105,10 @@ impl Files {
     /// Sets the permission bits, such as `0o755`. The image needs `chmod`.
     pub async fn set_mode(&self, path: &str, mode: u32) -> Result<()> {
         let chmod = self.container.command("chmod").args([&format!("{:o}", mode & 0o7777), path]);
-        self.tool(chmod.env("LC_ALL", "C").workdir("/"), "write", path)?.output().await.map(drop)
+        self.tool(chmod.env("LC_ALL", "C").workdir("/"), Operation::Write, path)?
+            .output()
+            .await
+            .map(drop)
     }
 
     /// Removes a file, a link or an empty directory.

@@ -15,7 +15,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Files;
 use crate::{
-    Child, ChildOutput, Command, Container, Error, Outcome, Output, Result, check, local::Source,
+    Child, ChildOutput, Command, Container, Error, Operation, Outcome, Output, Result, check,
+    local::Source,
 };
 
 const HELPER: &str = "/__modal/.bin/modal-sandbox-fs-tools";

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Files, tool::Request};
-use crate::{Operation, Error, Outcome, Result, local::Source};
+use crate::{Error, Operation, Outcome, Result, local::Source};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// The status with which `write_in_place.sh` says that the file is not as expected.

@@ -132,3 +132,24 @@ fn fuzz_archives_change_nothing_outside() {
         )
     });
 }
+
+/// Runs itself again in namespaces of its own, where it can mount a small disk.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_full_disk_leaves_the_old_file_and_is_named() {
+    let Some(disk) = std::env::var_os("SMALL_DISK").map(PathBuf::from) else {
+        let disk = tempfile::tempdir().unwrap();
+        let output = std::process::Command::new("unshare")
+            .args(["-rm", "sh", "-c", r#"mount -t tmpfs -o size=64k none "$SMALL_DISK" && "$@""#])
+            .args(["sh".into(), std::env::current_exe().unwrap(), "a_full_disk_leaves".into()])
+            .env("SMALL_DISK", disk.path())
+            .output()
+            .unwrap();
+        return assert!(String::from_utf8_lossy(&output.stdout).contains("1 passed"), "{output:?}");
+    };
+    fs::write(disk.join("f"), "old").unwrap();
+    let error = unpack(&archive(&format!("0 f {}", "n".repeat(1 << 20))), Unpacker::new(&disk));
+    assert!(error.unwrap_err().to_string().contains("No space left"));
+    assert_eq!(fs::read(disk.join("f")).unwrap(), b"old");
+    assert_eq!(names(&disk), ["f"]);
+}
