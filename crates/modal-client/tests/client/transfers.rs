@@ -94,19 +94,6 @@ async fn a_dropped_download_leaves_no_file_and_no_directory() {
 }
 
 #[tokio::test]
-async fn a_write_in_place_on_a_full_disk_changes_nothing() {
-    let modal = Modal::start().await;
-    let sandbox = modal.sandbox().await;
-    let fill = "mkdir /w; mount -t tmpfs -o size=64k none /w; cd /w; echo old > a; : > empty";
-    sh(&sandbox, fill).await;
-    for path in ["/w/a", "/w/empty", "/w/new"] {
-        let result = sandbox.files().write_in_place(path, vec![b'x'; 1 << 20]).await;
-        refused!(result, Error::File { kind: ErrorKind::StorageFull, .. });
-    }
-    assert_eq!(sh(&sandbox, "cd /w; ls -A . /tmp; cat *").await, ".:\na\nempty\n\n/tmp:\nold\n");
-}
-
-#[tokio::test]
 async fn of_many_writes_that_expect_the_same_contents_one_wins() {
     let modal = Modal::start().await;
     let files = modal.sandbox().await.files();

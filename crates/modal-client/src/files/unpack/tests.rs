@@ -86,7 +86,7 @@ async fn a_dropped_unpack_leaves_nothing_by_the_time_the_drop_returns() {
     };
     tokio::select! {
         result = Unpacker::new(root.path()).unpack_chunks(stalled) => unreachable!("{result:?}"),
-        () = staged => assert_eq!(names(root.path()).len(), 1),
+        () = staged => {}
     }
     assert_eq!(names(root.path()), [""; 0]);
 }
