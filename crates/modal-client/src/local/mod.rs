@@ -3,14 +3,12 @@
 mod patterns;
 mod source;
 mod staging;
-#[cfg_attr(unix, path = "unix.rs")]
-#[cfg_attr(not(unix), path = "portable.rs")]
 mod system;
 
 use std::{
-    fs::{File, Metadata},
+    fs::File,
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 use bytes::Bytes;
@@ -18,7 +16,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 pub(crate) use patterns::Patterns;
 pub(crate) use source::Source;
 pub(crate) use staging::Staging;
-pub(crate) use system::{Directory, mode, set_mode, symlink};
+pub(crate) use system::{Directory, Opened, mode, set_mode, symlink};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::{StreamReader, SyncIoBridge};
@@ -28,15 +26,6 @@ use crate::{Error, Result};
 const CHUNKS_QUEUED: usize = 8;
 /// Far above any file that people type, so that a wrong path is refused and not read whole.
 const MAX_TEXT_BYTES: u64 = 1 << 20;
-
-/// What a name in a [`Directory`] held when it was opened.
-pub(crate) enum Opened {
-    File(File, Metadata),
-    /// With its mode.
-    Directory(u32),
-    /// With its target.
-    Link(PathBuf),
-}
 
 /// Runs file work off the async threads.
 pub(crate) async fn blocking<T: Send + 'static>(

@@ -2,7 +2,8 @@
 
 mod destination;
 mod entries;
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
 
 use std::{

@@ -1,4 +1,4 @@
-//! The counterpart of `unix.rs` for systems without modes or `openat`.
+//! Systems without modes or `openat`.
 
 use std::{
     ffi::OsStr,

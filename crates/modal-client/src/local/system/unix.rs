@@ -1,4 +1,4 @@
-//! What depends on the system: modes, links, and opening a path without following any.
+//! Unix, where a directory can be held open.
 
 use std::{
     ffi::{OsStr, OsString},
