@@ -1,13 +1,15 @@
 //! Small files on this machine: those that people type, and those that we store.
 
 use std::{
-    fs::{self, File, Permissions},
+    fs::{self, File, Permissions, TryLockError},
     io::{self, Read, Write},
     os::unix::fs::PermissionsExt,
     path::Path,
 };
 
 use anyhow::{Context, Result, anyhow, ensure};
+
+use crate::waiting::noting_blocked;
 
 /// Far above any real config or ignore file, so that a wrong path is refused and not read whole.
 const MAX_TYPED_BYTES: u64 = 1 << 20;
@@ -43,9 +45,11 @@ pub(crate) fn line_number(text: &str, offset: usize) -> usize {
 /// The line of a mistake in TOML, and what it is. The line is not quoted, as it may hold a token.
 pub(crate) fn toml_mistake(text: &str, error: &toml::de::Error) -> (usize, String) {
     let line = line_number(text, error.span().unwrap_or_default().start);
-    let hint = match text.lines().nth(line - 1).is_some_and(|line| line.contains('\u{a0}')) {
-        true => "; the line has a no-break space, so type its spaces again",
-        false => "",
+    let has_odd_space = text.lines().nth(line - 1).is_some_and(|line| line.contains('\u{a0}'));
+    let hint = if has_odd_space {
+        "; the line has a no-break space, so type its spaces again"
+    } else {
+        ""
     };
     (line, format!("{}{hint}", error.message()))
 }
@@ -79,8 +83,19 @@ pub(crate) fn open_lock(path: &Path) -> io::Result<File> {
 
 /// Waits for the lock at `path`, which is held until the result is dropped.
 pub(crate) fn lock(path: &Path) -> Result<File> {
-    let locked = open_lock(path).and_then(|file| file.lock().map(|()| file));
+    let locked = open_lock(path).and_then(|file| wait_for_lock(&file, path).map(|()| file));
     locked.with_context(|| format!("cannot lock {}", path.display()))
+}
+
+/// Locks `file`, which was opened at `path`.
+pub(crate) fn wait_for_lock(file: &File, path: &Path) -> io::Result<()> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => {
+            let what = format!("another modalbox, which holds the lock {}", path.display());
+            noting_blocked(&what, || file.lock())
+        }
+        result => Ok(result?),
+    }
 }
 
 /// Starts `work` at once on a thread that may block.

@@ -17,18 +17,23 @@ mod cli;
 #[cfg(feature = "cli")]
 mod config;
 #[cfg(feature = "devbox")]
+mod deadlines;
+#[cfg(feature = "devbox")]
 pub mod devbox;
 mod files;
 #[cfg(test)]
 mod fuzz;
 #[cfg(feature = "devbox")]
 mod home;
+#[cfg(feature = "devbox")]
+mod keep_alive;
 #[cfg(feature = "cli")]
 mod lease;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 mod supervise;
 pub mod sync;
+mod waiting;
 
 #[cfg(feature = "cli")]
 #[doc(hidden)]

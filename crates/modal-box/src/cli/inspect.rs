@@ -171,10 +171,9 @@ impl Doctor {
         let connected = project.connect(&self.target).await;
         let connected =
             checks.add("credentials", connected, |it| it.connection.client.server_url().into())?;
-        let claims =
-            connected.leases.store().claims().and_then(|(claims, unreadable)| {
-                unreadable.into_iter().next().map_or(Ok(claims), Err)
-            });
+        let claims = connected.leases.store().claims().and_then(|(claims, unreadable)| {
+            unreadable.into_iter().next().map_or(Ok(claims), |it| Err(it.error))
+        });
         checks.add("claims", claims, |claims| format!("{} on this machine", claims.len()));
         let app = &project.settings.app;
         checks.add("modal", Scope::of(&connected.connection.client.app(app)).await, |scope| {

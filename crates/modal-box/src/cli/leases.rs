@@ -1,9 +1,8 @@
-//! `warmup`, `list`, `status`, `stop` and `gc`.
+//! `warmup`, `list`, `status` and `stop`.
 
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Result, anyhow, bail};
-use futures_util::{StreamExt, stream};
 use serde::Serialize;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
@@ -19,10 +18,10 @@ use super::{
 use crate::{
     config::parse_duration,
     lease::{Claim, Lease, Leases, Request, Slug, State, Status},
+    waiting,
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
-const CLAIMS_AT_ONCE: usize = 32;
 
 /// The flags that describe a new lease.
 #[derive(Debug, clap::Args)]
@@ -68,17 +67,17 @@ impl NewLease {
 
 /// The flags that the commands here share.
 #[derive(Debug, clap::Args)]
-struct Common {
+pub(super) struct Common {
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 
     #[command(flatten)]
     scope: ScopeFlags,
 }
 
 impl Common {
-    async fn connect(&self) -> Result<(Project, Connected)> {
+    pub async fn connect(&self) -> Result<(Project, Connected)> {
         let project = Project::load_scope(&self.scope)?;
         let connected = project.connect(&Target::default()).await?;
         Ok((project, connected))
@@ -138,7 +137,10 @@ pub(super) struct List {
 impl List {
     pub async fn run(self) -> Result<ExitCode> {
         let (project, connected) = self.common.connect().await?;
-        let claims = readable_claims(&connected.leases)?;
+        let (claims, unreadable) = connected.leases.store().claims()?;
+        for claim in unreadable {
+            note(format_args!("warning: {:#}", claim.error));
+        }
         let all = connected.leases.list(&claims, &project.settings.app).await?;
         if self.common.json {
             print_json(&all)?;
@@ -194,6 +196,7 @@ impl ShowStatus {
                 break status;
             }
             sleep(POLL_INTERVAL.min(deadline - Instant::now())).await;
+            waiting::note("the sandbox to appear");
         };
         if self.common.json {
             print_json(&status)?;
@@ -224,62 +227,24 @@ pub(super) struct Stop {
 
 impl Stop {
     pub async fn run(self) -> Result<ExitCode> {
-        // A stop has a deadline of its own, and is seen through whatever signal comes.
+        // A stop has a deadline of its own, and only a second signal cuts it short.
         let signals = Signals::catch()?;
         let (project, connected) = self.common.connect().await?;
         let claim = project.claim(&connected.leases, &self.id)?;
         connected.leases.stop(&claim).await?;
-        match self.common.json {
-            true => signals.printing(move || print_json(&report(&claim, "stopped"))).await?,
-            false => note(format_args!("stopped {}", claim.slug)),
+        let Claim { id, slug, sandbox_id, .. } = claim;
+        if self.common.json {
+            let report =
+                json!({"id": id, "slug": slug, "sandbox_id": sandbox_id, "result": "stopped"});
+            signals.printing(move || print_json(&report)).await?;
+        } else {
+            note(format_args!("stopped {slug}"));
         }
         Ok(ExitCode::SUCCESS)
     }
 }
 
-/// End the sandboxes that killed runs left behind, and drop the claims of those that have ended
-#[derive(Debug, clap::Args)]
-pub(super) struct Gc {
-    #[command(flatten)]
-    common: Common,
-}
-
-impl Gc {
-    pub async fn run(self) -> Result<ExitCode> {
-        let (_, Connected { leases, .. }) = self.common.connect().await?;
-        let claims = readable_claims(&leases)?;
-        let collections: Vec<_> = claims.iter().map(|claim| leases.collect(claim)).collect();
-        let results: Vec<_> = stream::iter(collections).buffered(CLAIMS_AT_ONCE).collect().await;
-        leases.tidy()?;
-
-        let mut status = 0;
-        let words = results.into_iter().map(|result| match result {
-            Ok(collected) => word(&collected),
-            Err(error) => {
-                status = exit::report(&error);
-                "failed".into()
-            }
-        });
-        let rows = claims.iter().zip(words);
-        match self.common.json {
-            true => print_json(&Vec::from_iter(rows.map(|(claim, word)| report(claim, &word))))?,
-            false => print_table(rows.map(|(claim, word)| [claim.slug.clone(), word]))?,
-        }
-        Ok(status.into())
-    }
-}
-
-fn readable_claims(leases: &Leases) -> Result<Vec<Claim>> {
-    let (claims, unreadable) = leases.store().claims()?;
-    unreadable.iter().for_each(|error| note(format_args!("warning: {error:#}")));
-    Ok(claims)
-}
-
-fn report(claim: &Claim, result: &str) -> serde_json::Value {
-    json!({"id": claim.id, "slug": claim.slug, "sandbox_id": claim.sandbox_id, "result": result})
-}
-
 /// The word that JSON has for a variant.
-fn word(variant: &impl Serialize) -> String {
+pub(super) fn word(variant: &impl Serialize) -> String {
     json!(variant).as_str().unwrap_or_default().into()
 }

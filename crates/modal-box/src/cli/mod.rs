@@ -6,6 +6,7 @@ mod console;
 mod copy;
 mod download;
 mod exit;
+mod gc;
 mod inspect;
 mod leases;
 mod mcp;
@@ -55,7 +56,7 @@ subcommands! {
     List(leases::List),
     Status(leases::ShowStatus),
     Stop(leases::Stop),
-    Gc(leases::Gc),
+    Gc(gc::Gc),
     Cp(copy::Cp),
     SyncPlan(inspect::SyncPlan),
     Config(inspect::Configuration),
@@ -71,6 +72,7 @@ subcommands! {
 /// Parses the process's arguments, runs the subcommand and prints any error.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    crate::waiting::report_to(Some(|text| notes::note(text)));
     // The work is waiting, or else has threads of its own, so more workers only cost time.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = match runtime {

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     devbox::{Engine, Project},
     files::blocking,
+    waiting::noting,
 };
 
 /// Build the project's images from the latest commits, and publish them
@@ -74,7 +75,9 @@ pub(super) async fn prebake(
     }
     let build = async |name: &&str| {
         let started = Instant::now();
-        let image = engine.build(name).await.inspect_err(|error| _ = exit::report(error))?;
+        let image = noting(&format!("the image of box `{name}`"), engine.build(name))
+            .await
+            .inspect_err(|error| _ = exit::report(error))?;
         let (id, seconds) = (image.id().unwrap_or_default(), started.elapsed().as_secs_f32());
         let line = format!("{name}\t{}\t{id}\t{seconds:.1}s", engine.image_name(name)?);
         // A full stdout must hold up neither the other builds nor a signal.

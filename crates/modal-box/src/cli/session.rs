@@ -95,6 +95,9 @@ struct Steps<'a> {
 
 impl Session {
     pub async fn run(self, job: Job) -> Result<ExitCode> {
+        if self.summary.quiet {
+            crate::waiting::report_to(None);
+        }
         let mut summary = Summary::start(&self.summary);
         let result = self.try_run(job, &mut summary).await;
         summary.note_result(result);

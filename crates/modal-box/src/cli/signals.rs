@@ -1,13 +1,25 @@
 //! Signals become errors, so that the ordinary clean-up runs.
 
+use std::{io, process, thread, time::Duration};
+
 use anyhow::Result;
+use futures_util::{Stream, StreamExt, stream};
 use rustix::process::Signal;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::SetOnce,
+    time::{sleep, timeout},
 };
 
+use super::notes::note;
 use crate::files::blocking;
+
+/// One Ctrl-C can arrive twice within this time: from the terminal, and from a wrapper such as `npm`.
+const ECHO: Duration = Duration::from_millis(100);
+/// How long a clean-up takes before the user is told how to leave it.
+const SLOW_CLEAN_UP: Duration = Duration::from_secs(2);
+/// Lets a clean-up that is going well finish, since people often press Ctrl-C twice.
+const LAST_CHANCE: Duration = Duration::from_secs(1);
 
 static FIRST: SetOnce<Interrupted> = SetOnce::const_new();
 
@@ -26,23 +38,25 @@ impl Interrupted {
     }
 }
 
-/// Catches SIGINT, SIGTERM and SIGHUP from its creation on. Only the first one counts, so a second
-/// Ctrl-C cannot cut a clean-up short.
+/// Catches SIGINT, SIGTERM and SIGHUP from its creation on.
+///
+/// The first signal starts a clean-up. The second ends the process, whatever that is waiting for.
 #[derive(Debug, Clone)]
 pub struct Signals(());
 
 impl Signals {
-    /// Starts to catch them.
+    /// Starts to catch them, on a thread that no blocking call holds up.
     pub fn catch() -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let hang_up = (!is_ignored(Signal::HUP)).then_some(Signal::HUP);
-        for caught in [Signal::INT, Signal::TERM].into_iter().chain(hang_up) {
+        let listen = |caught: Signal| {
+            let _context = runtime.enter();
             let mut arrivals = signal(SignalKind::from_raw(caught.as_raw()))?;
-            tokio::spawn(async move {
-                if arrivals.recv().await.is_some() {
-                    let _ = FIRST.set(Interrupted(caught));
-                }
-            });
-        }
+            Ok(stream::poll_fn(move |it| arrivals.poll_recv(it)).map(move |()| Interrupted(caught)))
+        };
+        let caught = [Signal::INT, Signal::TERM].into_iter().chain(hang_up);
+        let arrivals = stream::select_all(caught.map(listen).collect::<io::Result<Vec<_>>>()?);
+        thread::Builder::new().spawn(move || runtime.block_on(watch(arrivals)))?;
         Ok(Self(()))
     }
 
@@ -75,6 +89,21 @@ impl Signals {
     ) -> Result<()> {
         self.interruptible(async { blocking(print).await }).await
     }
+}
+
+async fn watch(mut arrivals: impl Stream<Item = Interrupted> + Unpin) -> Option<()> {
+    let _ = FIRST.set(arrivals.next().await?);
+    arrivals.by_ref().take_until(sleep(ECHO)).count().await;
+    let second = match timeout(SLOW_CLEAN_UP, arrivals.next()).await {
+        Ok(second) => second?,
+        Err(_) => {
+            note("still cleaning up; a second signal stops waiting for that");
+            arrivals.next().await?
+        }
+    };
+    sleep(LAST_CHANCE).await;
+    note("stopped waiting, so a sandbox may still run; `modalbox gc` ends what a run left behind");
+    process::exit(second.status().into())
 }
 
 /// Returns once any [`Signals`] has caught one.

@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures_util::future::{join_all, try_join_all};
 use modal_client::{
-    Client, Error, Image, Lifetime, OwnedSandbox, Owner, Runtime, RuntimeBuilder, SidecarOptions,
+    Client, Deadlines, Error, Image, Lifetime, OwnedSandbox, Owner, Runtime, RuntimeBuilder,
+    SidecarOptions,
 };
 use parking_lot::Mutex;
 
@@ -17,13 +18,13 @@ use super::{
     DevBox, Registry, Repo,
     hook::REPORT_GRACE,
     images::{Images, without_sources},
-    keep_alive::end_after,
     remote::check,
 };
+use crate::{deadlines::CREATE_TIMEOUT, keep_alive::end_after};
 
 const OWNER_TAG: &str = "devbox.registry";
 const REPO_TAG: &str = "devbox.repo";
-const LONGEST_LIFE: Duration = Duration::from_hours(24);
+const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
 /// Runs the boxes of a [`Registry`], and refuses every other sandbox. Clones are cheap.
 #[derive(Debug, Clone)]
@@ -46,7 +47,8 @@ impl Engine {
         let runtime = |lifetime| -> Result<RuntimeBuilder> {
             let owner = Owner::new(&registry.name)?;
             let builder = Runtime::builder(client.clone(), &registry.name, owner, lifetime);
-            Ok(builder.owner_tag(OWNER_TAG).create_app_if_missing())
+            let deadlines = Deadlines { create: CREATE_TIMEOUT, ..Deadlines::default() };
+            Ok(builder.owner_tag(OWNER_TAG).create_app_if_missing().deadlines(deadlines))
         };
         // A runtime checks its options, so that a bad one shows now and not at the first launch.
         for repo in registry.repos() {
@@ -56,7 +58,7 @@ impl Engine {
             let checked = runtime(repo.lifetime()?)?.configure(|_| options).build();
             checked.with_context(|| format!("box `{}`", repo.name()))?;
         }
-        let runtime = runtime(Lifetime::new(LONGEST_LIFE)?)?.build()?;
+        let runtime = runtime(Lifetime::new(MAX_LIFETIME)?)?.build()?;
         let images = Images::new(runtime.app().clone(), registry.base.clone());
         let (boxes, created) = Default::default();
         Ok(Self(Arc::new(State { registry, runtime, images, boxes, created })))
@@ -105,6 +107,18 @@ impl Engine {
 
     /// The box with this id, after a fresh check that it is this registry's.
     pub async fn get(&self, id: &str) -> Result<DevBox> {
+        let devbox = self.find(id).await?;
+        ensure!(
+            devbox.repo().is_declared(),
+            "sandbox {id} is a box `{}`, which `{}` no longer declares; it can only be ended",
+            devbox.repo().name(),
+            self.registry().name
+        );
+        Ok(devbox)
+    }
+
+    /// Like [`get`](Self::get), also for a box whose kind is no longer declared.
+    async fn find(&self, id: &str) -> Result<DevBox> {
         let known = self.0.boxes.lock().get(id).cloned();
         match known {
             Some(devbox) => Ok(devbox.sandbox().recheck().await.map(|()| devbox)?),
@@ -113,6 +127,8 @@ impl Engine {
     }
 
     /// The registry's running boxes, newest first, whichever process created them.
+    ///
+    /// That includes boxes of a kind that has since been renamed or removed.
     pub async fn list(&self) -> Result<Vec<DevBox>> {
         let sandboxes = self.0.runtime.find().all().await?;
         Ok(sandboxes.into_iter().filter_map(|sandbox| self.adopt(sandbox).ok()).collect())
@@ -123,7 +139,7 @@ impl Engine {
     /// If this process dies during a hook, the box ends by itself once the hooks' time is up. A box
     /// that has ended already is a success.
     pub async fn terminate(&self, id: &str) -> Result<()> {
-        let devbox = self.get(id).await?;
+        let devbox = self.find(id).await?;
         let guard = devbox.sandbox().clone().guard();
         let _only_one_caller = devbox.0.stopping.lock().await;
         let failures = stop(&devbox).await;
@@ -187,18 +203,17 @@ impl Engine {
     }
 
     fn adopt(&self, sandbox: OwnedSandbox) -> Result<DevBox> {
-        let repo = sandbox.labels().get(REPO_TAG).and_then(|name| self.registry().find(name).ok());
-        let Some(repo) = repo else {
-            bail!("sandbox {} is not a box that `{}` declares", sandbox.id(), self.registry().name);
-        };
-        Ok(DevBox::new(sandbox, repo.clone()))
+        let name = sandbox.labels().get(REPO_TAG);
+        let name = name.with_context(|| format!("sandbox {} is not a dev-box", sandbox.id()))?;
+        let repo = self.registry().find(name).map_or_else(|_| Repo::new(name).into(), Arc::clone);
+        Ok(DevBox::new(sandbox, repo))
     }
 
     /// Returns the one handle of this box, which is an earlier one if two callers raced.
     fn remember(&self, devbox: DevBox) -> DevBox {
         let mut boxes = self.0.boxes.lock();
         if boxes.len() == boxes.capacity() {
-            boxes.retain(|_, known| known.0.known_since.elapsed() < LONGEST_LIFE);
+            boxes.retain(|_, known| known.0.known_since.elapsed() < MAX_LIFETIME);
             let kept = boxes.len();
             boxes.reserve(kept);
             self.0.created.lock().retain(|id| boxes.contains_key(id) || id == devbox.id());
@@ -212,9 +227,9 @@ async fn start(devbox: &DevBox, sidecars: Vec<(String, SidecarOptions)>) -> Resu
     let sidecars: Vec<_> =
         sidecars.iter().map(|(name, it)| sandbox.start_sidecar(name, it.clone())).collect();
     let sidecars = async { try_join_all(sidecars).await.context("cannot start a sidecar") };
-    // Finds out whether the sandbox booted, and opens the connection that commands will use.
-    let alive = check(sandbox.command("sh").args(["-c", ":"]));
-    tokio::try_join!(sidecars, alive, devbox.update_sources(), devbox.urls())?;
+    // It also finds out whether the sandbox booted, and opens the connection that commands will use.
+    let prepare = check(sandbox.command("sh").args(["-c", include_str!("prepare.sh")]));
+    tokio::try_join!(sidecars, prepare, devbox.update_sources(), devbox.urls())?;
     for layer in &devbox.repo().layers {
         for hook in &layer.on_start {
             hook.call("start", devbox, layer).await?;

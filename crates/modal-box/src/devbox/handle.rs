@@ -6,18 +6,20 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::Result;
-use futures_util::future::try_join_all;
+use anyhow::{Context, Result};
+use futures_util::{FutureExt, future::try_join_all};
 use modal_client::OwnedSandbox;
 use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     time::Instant,
 };
 
-use super::{Repo, Shell};
+use super::{Repo, Shell, retry::retry_transient};
 
 const LOGIN_RENEWAL: Duration = Duration::from_mins(15);
 const LOGIN_RETRY: Duration = Duration::from_mins(1);
+/// A script waits for the renewal, which may be held up by a rate limit.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A box that its [`Engine`](super::Engine) has launched or checked to be its own. Clones are cheap.
 #[derive(Debug, Clone)]
@@ -96,6 +98,25 @@ impl DevBox {
         if SystemTime::now() < *due {
             return Ok(());
         }
+        *due = SystemTime::now() + LOGIN_RETRY;
+        let login = tokio::time::timeout(RENEWAL_TIMEOUT, self.log_in()).await;
+        login.context("it took too long")??;
+        *due = SystemTime::now() + LOGIN_RENEWAL;
+        Ok(())
+    }
+
+    pub(super) async fn update_sources(&self) -> Result<()> {
+        retry_transient(|| self.log_in()).await?;
+        *self.0.login_due.lock().await = SystemTime::now() + LOGIN_RENEWAL;
+        let sources: Vec<_> = self.repo().sources().collect();
+        let mut updates = Vec::new();
+        for (remote, path) in &sources {
+            updates.push(retry_transient(|| remote.update(self.sandbox(), path)).boxed());
+        }
+        try_join_all(updates).await.map(drop)
+    }
+
+    async fn log_in(&self) -> Result<()> {
         let logins: Vec<_> =
             self.repo().sources().map(|(it, _)| it.log_in(self.sandbox())).collect();
         let mut result = Ok(());
@@ -103,14 +124,6 @@ impl DevBox {
         for login in logins {
             result = result.and(login.await);
         }
-        *due = SystemTime::now() + if result.is_ok() { LOGIN_RENEWAL } else { LOGIN_RETRY };
         result
-    }
-
-    pub(super) async fn update_sources(&self) -> Result<()> {
-        self.keep_logged_in().await?;
-        let sources: Vec<_> = self.repo().sources().collect();
-        let updates = sources.iter().map(|(remote, path)| remote.update(self.sandbox(), path));
-        try_join_all(updates.collect::<Vec<_>>()).await.map(drop)
     }
 }

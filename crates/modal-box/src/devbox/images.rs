@@ -15,11 +15,10 @@ use futures_util::{
 use modal_client::{App, Error, Image};
 use parking_lot::Mutex;
 
-use super::{Layer, Repo, Transient, registry::MAX_NAME};
+use super::{Layer, Repo, registry::MAX_NAME, retry::retry_transient};
+use crate::deadlines::quick_answer;
 
 const BUILD_TIMEOUT: Duration = Duration::from_mins(30);
-const RETRY_PAUSES: [Duration; 3] =
-    [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 
 type Build = Shared<BoxFuture<'static, Result<Image, Arc<anyhow::Error>>>>;
 
@@ -55,36 +54,33 @@ impl Images {
 
     /// Builds the image from the sources as they are now, and publishes it.
     pub async fn build(&self, repo: &Repo) -> Result<Image> {
-        let mut pauses = RETRY_PAUSES.into_iter();
-        let result = loop {
-            let attempt = tokio::time::timeout(BUILD_TIMEOUT, self.try_build(repo)).await;
-            let limit = humantime::format_duration(BUILD_TIMEOUT);
-            match (attempt.unwrap_or_else(|_| Err(anyhow!("it took over {limit}"))), pauses.next())
-            {
-                (Err(error), Some(pause)) if may_pass(&error) => tokio::time::sleep(pause).await,
-                (result, _) => break result,
-            }
+        let attempt = || async {
+            let built = tokio::time::timeout(BUILD_TIMEOUT, self.try_build(repo)).await;
+            built.map_err(|_| {
+                anyhow!("it took over {}", humantime::format_duration(BUILD_TIMEOUT))
+            })?
         };
+        let result = retry_transient(attempt).await;
         result.with_context(|| format!("cannot build box `{}`", repo.name()))
     }
 
     /// The name that the image is published under.
     pub fn name(&self, repo: &Repo) -> String {
         let name = format!("{}-{}", self.app.name(), repo.name());
-        match name.len() <= MAX_NAME && !name.starts_with("im-") {
-            true => name,
-            false => format!("box-{}-{name:.40}", digest(&name)),
-        }
+        let is_valid = name.len() <= MAX_NAME && !name.starts_with("im-");
+        if is_valid { name } else { format!("box-{}-{name:.40}", digest(&name)) }
     }
 
     async fn find_or_build(&self, repo: &Repo) -> Result<Image> {
-        match published(&self.app, &self.exact_name(repo)).await? {
+        let name = self.exact_name(repo);
+        match tokio::try_join!(published(&self.app, &name), quick_answer(self.app.id()))?.0 {
             Some(image) => Ok(image),
             None => self.build(repo).await,
         }
     }
 
     async fn try_build(&self, repo: &Repo) -> Result<Image> {
+        quick_answer(self.app.id()).await?;
         let mut image = self.base.clone();
         for layer in &repo.layers {
             image = with_env(image, layer);
@@ -146,8 +142,4 @@ fn with_steps(mut image: Image, repo: &Repo, layer: &Layer) -> Image {
         image = layer.secrets.iter().cloned().fold(step(image), Image::with_secret);
     }
     image
-}
-
-fn may_pass(error: &anyhow::Error) -> bool {
-    error.is::<Transient>() || error.downcast_ref().is_some_and(Error::is_retryable)
 }

@@ -5,7 +5,8 @@ use std::{collections::HashSet, path::Path, sync::Arc, time::Duration};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use modal_client::{Image, Lifetime, SandboxOptions, Secret};
 
-use super::{Hook, Layer, Remote, keep_alive::KEEP_ALIVE, layer::WORKSPACE, remote::INSTALL_GIT};
+use super::{Hook, Layer, Remote, layer::WORKSPACE, remote::INSTALL_GIT};
+use crate::keep_alive::KEEP_ALIVE;
 
 /// The registry's name is the owner of its sandboxes, so it has an owner's limit.
 pub(super) const MAX_REGISTRY_NAME: usize = 40;
@@ -146,6 +147,11 @@ impl Repo {
     /// Where commands start: the first directory that a layer has, else `/workspace`.
     pub fn workdir(&self) -> String {
         self.layers.iter().find_map(Layer::own_directory).unwrap_or_else(|| WORKSPACE.into())
+    }
+
+    /// Whether the registry declares this kind. If not, it stands for one that was renamed or removed.
+    pub(crate) fn is_declared(&self) -> bool {
+        !self.layers.is_empty()
     }
 
     pub(super) fn directory_of(&self, layer: &Layer) -> String {

@@ -6,6 +6,8 @@ use anyhow::{Result, bail};
 use modal_client::{App, Tags};
 use serde::{Deserialize, Serialize};
 
+use crate::deadlines::quick_answer;
+
 pub(super) const VERSION: u32 = 1;
 /// A sandbox is the claim's only if it has these as the claim does.
 const IDENTIFYING_TAGS: [&str; 3] = ["lease", "slug", "app"];
@@ -14,11 +16,11 @@ const IDENTIFYING_TAGS: [&str; 3] = ["lease", "slug", "app"];
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Claim {
-    /// That of the file's format.
+    /// The version of the file's format.
     pub version: u32,
     /// The lease's id, `mbx_` and 12 hexadecimal digits.
     pub id: String,
-    /// Goes up with each change.
+    /// A number that goes up with each change.
     pub revision: u64,
     /// The lease's name.
     pub slug: String,
@@ -100,12 +102,10 @@ impl Scope {
                 id => id,
             }
         };
-        let (workspace, environment, app_id, ()) = tokio::try_join!(
-            client.workspace_name(),
-            client.resolve_environment(),
-            app_id,
-            client.authenticate()
-        )?;
+        let (workspace, environment) = (client.workspace_name(), client.resolve_environment());
+        let answers =
+            async { tokio::try_join!(workspace, environment, app_id, client.authenticate()) };
+        let (workspace, environment, app_id, ()) = quick_answer(answers).await?;
         Ok(Self {
             endpoint: client.server_url().into(),
             workspace,

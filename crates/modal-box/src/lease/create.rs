@@ -1,18 +1,17 @@
 //! Makes a lease: first the claim, then the sandbox.
 
-use std::{path::Path, pin::pin, time::Duration};
+use std::{future::pending, path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, Error, Result};
+use futures_util::FutureExt;
 use modal_client::{Image, RateCard, Runtime, SandboxOptions, Secret};
+use tokio::sync::SetOnce;
 
 use super::{
     CREATE_TIMEOUT, Claim, Lease, Leases, Scope, Slug, claim,
     names::{free_slug, new_id, tag_value},
 };
-use crate::config::Settings;
-
-/// The sandbox's main process, which outlasts any lifetime.
-const KEEP_ALIVE: [&str; 2] = ["sleep", "172800"];
+use crate::{config::Settings, keep_alive::KEEP_ALIVE, waiting::noting};
 
 /// What a new lease is made from.
 #[derive(Debug, Clone, Copy)]
@@ -55,7 +54,7 @@ impl Leases {
         let launched = tokio::select! {
             biased;
             error = &mut cancelled => Err(error),
-            sandbox = launch.into_future() => sandbox.map_err(Into::into),
+            sandbox = noting("Modal to start the sandbox", launch.into_future()) => sandbox.map_err(Into::into),
         };
         let recorded = launched.and_then(|sandbox| {
             let guard = sandbox.guard();
@@ -70,11 +69,11 @@ impl Leases {
             Err(error) => error,
         };
         let got_no_answer = error.downcast_ref().is_some_and(modal_client::Error::is_retryable);
-        if runtime.close().await.is_err() || got_no_answer {
+        if noting("Modal to finish cleaning up", runtime.close()).await.is_err() || got_no_answer {
             return Err(error.context(MayExist(claim.slug)));
         }
         // If even this fails, `gc` will remove the claim.
-        let _ = self.store.remove(&claim);
+        let _ = self.store.remove(&claim.id);
         Err(error)
     }
 }
@@ -107,11 +106,19 @@ impl Request<'_> {
     /// All that can be slow and creates no sandbox, so that a claim is in doubt only briefly.
     async fn prepare(&self, runtime: &Runtime) -> Result<(Scope, Image)> {
         let build = self.image().build(runtime.app()).on_log(self.on_log);
+        let has_answered = SetOnce::new();
+        let scope = Scope::of(runtime.app()).inspect(|_| _ = has_answered.set(()));
         let image = async {
-            let built = tokio::time::timeout(CREATE_TIMEOUT, build).await;
-            Ok(built.context("the image is taking too long to build")??)
+            // Until Modal has answered at all, the image is not what we are waiting for.
+            let note = has_answered.wait().then(|()| noting("the image to be built", pending()));
+            tokio::select! {
+                built = tokio::time::timeout(CREATE_TIMEOUT, build) => {
+                    Ok(built.context("the image is taking too long to build")??)
+                }
+                never = note => never,
+            }
         };
-        tokio::try_join!(Scope::of(runtime.app()), image)
+        tokio::try_join!(scope, image)
     }
 
     fn claim(&self, scope: Scope, others: &[Claim]) -> Result<Claim> {

@@ -6,6 +6,7 @@
 //! - A claim is removed once the sandbox's end is confirmed. Doubt keeps it.
 
 mod claim;
+mod collect;
 mod create;
 mod names;
 mod status;
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 pub use claim::{Claim, OutOfScope, Scope};
+pub use collect::Collected;
 pub use create::Request;
 use futures_util::future::try_join_all;
 use modal_client::{
@@ -25,9 +27,8 @@ pub use status::{State, Status};
 pub use store::Store;
 
 use self::store::Hold;
+use crate::{deadlines::CREATE_TIMEOUT, waiting::noting};
 
-/// Enough to pull a large image, or to wait for a GPU.
-const CREATE_TIMEOUT: Duration = Duration::from_mins(21);
 /// With a second try in the background, a clean-up stays within two minutes.
 const DESTROY_TIMEOUT: Duration = Duration::from_secs(45);
 /// This long after its lifetime no sandbox can be running, however late it started.
@@ -58,24 +59,6 @@ pub struct Lease {
 )]
 pub struct NotAppeared(String);
 
-/// What [`Leases::collect`] did with a claim.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Collected {
-    /// Its process had died, so its sandbox was ended and the claim removed.
-    Stopped,
-    /// Its sandbox had ended, so the claim was removed.
-    Released,
-    /// Its sandbox was asked to be kept, and runs.
-    Kept,
-    /// The process that made it is alive.
-    InUse,
-    /// See [`NotAppeared`].
-    Pending,
-    /// See [`OutOfScope`].
-    Elsewhere,
-}
-
 impl Leases {
     /// The leases that `store` has claims to, as `client` sees them.
     pub fn new(client: Client, store: Store) -> Self {
@@ -101,7 +84,7 @@ impl Leases {
         let sandbox = match checked(&runtime, &claim, runtime.connect(&sandbox_id)).await? {
             Some(sandbox) if sandbox.known_end().is_none() => sandbox,
             ended => {
-                self.store.remove(&claim)?;
+                self.store.remove(&claim.id)?;
                 let end = ended.and_then(|it| it.known_end()).unwrap_or(SandboxEnd::Unknown);
                 bail!(
                     "the sandbox of lease `{slug}` is gone with its files: {end}; make a new one"
@@ -110,7 +93,9 @@ impl Leases {
         };
         self.store.update(&mut claim, |claim| {
             claim.last_used_at = claim::now();
-            repo.into_iter().for_each(|repo| claim.repo = repo.into());
+            if let Some(repo) = repo {
+                claim.repo = repo.into();
+            }
         })?;
         Ok(Lease { claim, sandbox, runtime, store: self.store.clone(), _hold: None })
     }
@@ -122,40 +107,7 @@ impl Leases {
         if claim.sandbox_id.is_none() && sandboxes.is_empty() && !is_long_over(claim) {
             bail!(NotAppeared(claim.slug.clone()));
         }
-        destroy(&runtime, &sandboxes, claim, &self.store).await
-    }
-
-    /// Ends a lease that a dead process left behind, and removes a claim that is of no more use.
-    pub async fn collect(&self, claim: &Claim) -> Result<Collected> {
-        // Its process may have changed the claim just before it let go.
-        let (hold, claim) = (self.store.hold(&claim.id)?, self.store.read(&claim.id)?);
-        let Some(claim) = claim else { return Ok(Collected::Released) };
-        if hold.is_none() {
-            return Ok(Collected::InUse);
-        }
-        let result = async {
-            if !claim.keep || claim.sandbox_id.is_none() {
-                return self.stop(&claim).await.map(|()| Collected::Stopped);
-            }
-            let sandboxes = sandboxes_of(&self.runtime_of(&claim)?, &claim).await?;
-            match sandboxes.iter().any(|sandbox| sandbox.known_end().is_none()) {
-                true => Ok(Collected::Kept),
-                false => self.store.remove(&claim).map(|()| Collected::Released),
-            }
-        };
-        match result.await {
-            Err(error) if error.is::<NotAppeared>() => Ok(Collected::Pending),
-            Err(error) if error.is::<OutOfScope>() => match is_long_over(&claim) {
-                true => self.store.remove(&claim).map(|()| Collected::Released),
-                false => Ok(Collected::Elsewhere),
-            },
-            result => result,
-        }
-    }
-
-    /// Removes what crashes left in the store besides claims.
-    pub fn tidy(&self) -> Result<()> {
-        self.store.tidy()
+        stop(&runtime, &sandboxes, claim, &self.store).await
     }
 
     /// Another endpoint is not even asked about a claim.
@@ -193,12 +145,12 @@ impl Lease {
 
     /// Leaves the sandbox running, once any twin that a repeated create made has ended.
     pub async fn leave(self) -> Result<()> {
-        Ok(self.runtime.close().await?)
+        Ok(noting("Modal to finish cleaning up", self.runtime.close()).await?)
     }
 
     /// Ends the sandbox, and removes the claim once Modal confirms.
     pub async fn stop(self) -> Result<()> {
-        destroy(&self.runtime, &[self.sandbox], &self.claim, &self.store).await
+        stop(&self.runtime, &[self.sandbox], &self.claim, &self.store).await
     }
 }
 
@@ -208,7 +160,8 @@ async fn checked(
     claim: &Claim,
     lookup: impl Future<Output = Result<OwnedSandbox, Error>>,
 ) -> Result<Option<OwnedSandbox>> {
-    let (scope, sandbox) = tokio::join!(Scope::of(runtime.app()), lookup);
+    let (scope, sandbox) =
+        tokio::join!(Scope::of(runtime.app()), noting("Modal to answer", lookup));
     claim.check_scope(&scope?)?;
     let sandbox = match sandbox {
         Err(Error::NotFound(_)) => return Ok(None),
@@ -228,27 +181,35 @@ async fn sandboxes_of(runtime: &Runtime, claim: &Claim) -> Result<Vec<OwnedSandb
         return Ok(checked(runtime, claim, runtime.attach(id)).await?.into_iter().collect());
     }
     claim.check_scope(&Scope::of(runtime.app()).await?)?;
-    let mut sandboxes = runtime.find().label("lease", &claim.id).all().await?;
+    let mut sandboxes =
+        noting("Modal to answer", runtime.find().label("lease", &claim.id).all()).await?;
     sandboxes.retain(|sandbox| claim.matches(sandbox.labels()));
     Ok(sandboxes)
 }
 
-async fn destroy(
+/// Ends a claim's sandboxes, and removes the claim once Modal confirms.
+async fn stop(
     runtime: &Runtime,
     sandboxes: &[OwnedSandbox],
     claim: &Claim,
     store: &Store,
 ) -> Result<()> {
-    let first_try = try_join_all(sandboxes.iter().map(OwnedSandbox::destroy)).await;
-    // After a failure the runtime tries again, and its `close` has the last word.
-    let confirmed = match first_try {
-        Err(foreign @ Error::ForeignSandbox { .. }) => Err(foreign),
-        _ => runtime.close().await,
-    };
     let slug = &claim.slug;
-    confirmed
+    destroy(runtime, sandboxes)
+        .await
         .with_context(|| format!("lease `{slug}` may still run; try `modalbox stop {slug}`"))?;
-    store.remove(claim)
+    store.remove(&claim.id)
+}
+
+async fn destroy(runtime: &Runtime, sandboxes: &[OwnedSandbox]) -> Result<(), Error> {
+    let confirmed = async {
+        // After a failure the runtime tries again, and its `close` has the last word.
+        match try_join_all(sandboxes.iter().map(OwnedSandbox::destroy)).await {
+            Err(foreign @ Error::ForeignSandbox { .. }) => Err(foreign),
+            _ => runtime.close().await,
+        }
+    };
+    noting("Modal to confirm that the sandbox has ended", confirmed).await
 }
 
 fn is_long_over(claim: &Claim) -> bool {

@@ -11,6 +11,7 @@ use modal_client::{Lifetime, OwnedSandbox, SandboxEnd, Tags};
 use serde::Serialize;
 
 use super::{Claim, Lease, Leases, OutOfScope, Scope, sandboxes_of};
+use crate::waiting::noting;
 
 const CHECKS_AT_ONCE: usize = 32;
 
@@ -97,7 +98,7 @@ impl Status {
         if claim.ports.is_empty() || self.state != State::Running {
             return Ok(self);
         }
-        let tunnels = sandbox.tunnels().await?.into_iter();
+        let tunnels = noting("the tunnels to open", sandbox.tunnels()).await?.into_iter();
         Ok(Self { urls: tunnels.map(|(port, tunnel)| (port, tunnel.url())).collect(), ..self })
     }
 }
@@ -168,8 +169,11 @@ impl Leases {
     async fn running_in(&self, app: &str) -> Result<(Scope, Vec<OwnedSandbox>)> {
         let runtime = self.runtime(app, Lifetime::MAX)?.build()?;
         let scope = Scope::of(runtime.app()).await?;
-        let running =
-            if scope.app_id.is_empty() { Vec::new() } else { runtime.find().all().await? };
+        let running = if scope.app_id.is_empty() {
+            Vec::new()
+        } else {
+            noting("Modal to answer", runtime.find().all()).await?
+        };
         Ok((scope, running))
     }
 

@@ -4,6 +4,7 @@ use std::{
     fs::{self, DirBuilder, File, TryLockError},
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
@@ -26,6 +27,22 @@ pub(super) struct Hold {
     _lock: File,
 }
 
+/// A claim whose file cannot be read.
+#[derive(Debug)]
+pub struct Unreadable {
+    /// The lease's id, which names the claim's directory.
+    pub id: String,
+    /// Why it cannot be read.
+    pub error: Error,
+}
+
+impl Unreadable {
+    /// Whether its content is broken. Otherwise a newer release or a later try may read it.
+    pub(super) fn is_damaged(&self) -> bool {
+        self.error.is::<serde_json::Error>()
+    }
+}
+
 impl Store {
     /// The store in `state_directory`, which is made if need be.
     pub fn open(state_directory: &Path) -> Result<Self> {
@@ -34,13 +51,13 @@ impl Store {
         Ok(Self { directory })
     }
 
-    /// Every claim, oldest first, and an error for each that cannot be read.
-    pub fn claims(&self) -> Result<(Vec<Claim>, Vec<Error>)> {
+    /// Every claim, oldest first, and those that cannot be read.
+    pub fn claims(&self) -> Result<(Vec<Claim>, Vec<Unreadable>)> {
         let (mut claims, mut unreadable) = (Vec::new(), Vec::new());
         for id in self.ids()? {
             match self.read(&id) {
                 Ok(claim) => claims.extend(claim),
-                Err(error) => unreadable.push(error),
+                Err(error) => unreadable.push(Unreadable { id, error }),
             }
         }
         claims.sort_by(|a, b| (a.claimed_at, &a.id).cmp(&(b.claimed_at, &b.id)));
@@ -57,7 +74,10 @@ impl Store {
         ensure!(matching.is_empty(), "several claims answer to `{name}`; use the lease's id");
         let slugs: Vec<_> = claims.iter().map(|claim| format!("`{}`", claim.slug)).collect();
         let hint = match unreadable.first() {
-            Some(error) => format!("{error:#}"),
+            Some(it) if it.is_damaged() => {
+                format!("{:#}; `modalbox gc` ends its sandbox", it.error)
+            }
+            Some(it) => format!("{:#}", it.error),
             None if slugs.is_empty() => "`modalbox warmup` makes a lease".into(),
             None => format!("there are claims to {}", slugs.join(", ")),
         };
@@ -96,13 +116,13 @@ impl Store {
     }
 
     /// Removes a claim whose sandbox has ended. One that is gone already is a success.
-    pub(super) fn remove(&self, claim: &Claim) -> Result<()> {
+    pub(super) fn remove(&self, id: &str) -> Result<()> {
         let _lock = self.lock()?;
-        self.remove_directory(&claim.id)
+        self.remove_directory(id)
     }
 
     /// Removes what a crash left of claims that were never written, or were being removed.
-    pub(super) fn tidy(&self) -> Result<()> {
+    pub fn tidy(&self) -> Result<()> {
         let _lock = self.lock()?;
         let ids = self.ids()?.into_iter();
         ids.filter(|id| matches!(self.read(id), Ok(None)))
@@ -121,6 +141,14 @@ impl Store {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(failed),
         }
+    }
+
+    /// How long ago the claim's file was last written.
+    pub(super) fn age(&self, id: &str) -> Result<Duration> {
+        let path = self.directory.join(id).join(CLAIM_FILE);
+        let written = path.metadata().and_then(|it| it.modified());
+        let written = written.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(written.elapsed().unwrap_or_default())
     }
 
     pub(super) fn read(&self, id: &str) -> Result<Option<Claim>> {

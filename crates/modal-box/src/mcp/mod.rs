@@ -18,7 +18,10 @@
 //! ```
 
 mod http;
+mod message;
+mod schema;
 mod server;
+mod stdio;
 mod tool;
 mod tools;
 

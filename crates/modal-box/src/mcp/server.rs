@@ -1,25 +1,17 @@
-//! The server's tools, and its life over stdio.
+//! The server's tools, and the calls to them.
 
-use std::{
-    convert::Infallible,
-    io,
-    pin::Pin,
-    task::{self, Poll, ready},
-    time::Duration,
-};
+use std::{convert::Infallible, time::Duration};
 
-use anyhow::{Context, Result};
 use rmcp::{
-    ErrorData, RoleServer, ServerHandler, ServiceExt,
+    ErrorData, RoleServer, ServerHandler,
     handler::server::common::reject_cursor,
     model::{
         CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
         ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities,
         ServerConfig,
     },
-    service::{RequestContext, ServerInitializeError},
+    service::RequestContext,
 };
-use tokio::io::{AsyncRead, ReadBuf, Stdin};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Tool, tools};
@@ -31,6 +23,8 @@ const INSTRUCTIONS: &str = "Dev-boxes are remote Linux sandboxes with a project'
 /// Clients that time a call out start again from each report of progress.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
+/// How long a server that stops waits for its clients to take their last replies.
+const DRAIN_LIMIT: Duration = Duration::from_secs(2);
 const MAX_CALLS_AT_ONCE: usize = 256;
 
 /// An MCP server for the boxes of one [`Engine`].
@@ -63,48 +57,11 @@ impl Server {
         self
     }
 
-    /// Serves one client on stdin and stdout, until it leaves or `shutdown` completes. Then it
-    /// terminates the boxes that it created, and closes the engine.
-    ///
-    /// A client may kill the process while a terminate hook runs. That hook's script then runs on,
-    /// later hooks do not start, and the box ends by itself once the hooks' time is up.
-    pub async fn serve_stdio(self, shutdown: impl Future<Output = ()>) -> Result<()> {
-        self.serve_stdio_then(shutdown, async { Ok(()) }).await
-    }
-
-    /// The same, with work to do between the last call and the end of the boxes.
-    pub(crate) async fn serve_stdio_then(
-        self,
-        shutdown: impl Future<Output = ()>,
-        leave: impl Future<Output = Result<()>>,
-    ) -> Result<()> {
-        self.engine.warm_up();
-        // The transport would wait seconds for calls in progress, which is all the time that a
-        // client gives a server to clean up.
-        let hung_up = CancellationToken::new();
-        let input = Watched { input: tokio::io::stdin(), ended: hung_up.clone() };
-        let session = async {
-            match self.clone().serve((input, tokio::io::stdout())).await {
-                Err(ServerInitializeError::ConnectionClosed(_)) => Ok(()),
-                session => {
-                    Ok(session.context("the client did not begin")?.waiting().await.map(drop)?)
-                }
-            }
-        };
-        let cancel_at_hang_up = async {
-            hung_up.cancelled().await;
-            self.cancel_calls().await;
-            std::future::pending().await
-        };
-        let served: Result<()> = tokio::select! {
-            served = session => served,
-            () = cancel_at_hang_up => Ok(()),
-            () = shutdown => Ok(()),
-        };
+    /// Cancels the calls once `shutdown` completes, and returns when their replies have had their time.
+    pub(super) async fn stop_after(&self, shutdown: impl Future<Output = ()>) {
+        shutdown.await;
         self.cancel_calls().await;
-        let left = leave.await;
-        let terminated = self.engine.terminate_created().await;
-        self.engine.close().await.and(terminated).and(left).and(served)
+        tokio::time::sleep(DRAIN_LIMIT).await;
     }
 
     /// Returns once every call has let go of what it held.
@@ -169,26 +126,5 @@ async fn report_progress(context: &RequestContext<RoleServer>) -> Infallible {
         let progress = ProgressNotificationParam::new(token.clone(), seconds);
         // A client that cannot hear this is dealt with by the transport.
         let _ = context.peer.notify_progress(progress).await;
-    }
-}
-
-/// Stdin, which tells when it has ended.
-struct Watched {
-    input: Stdin,
-    ended: CancellationToken,
-}
-
-impl AsyncRead for Watched {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut task::Context<'_>,
-        buffer: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        let room = buffer.remaining();
-        let result = ready!(Pin::new(&mut self.input).poll_read(context, buffer));
-        if room > 0 && buffer.remaining() == room {
-            self.ended.cancel();
-        }
-        Poll::Ready(result)
     }
 }

@@ -5,14 +5,12 @@ use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 use anyhow::{Context, Result, anyhow};
 use futures_util::{FutureExt, future::BoxFuture};
 use modal_client::Error;
-use rmcp::{
-    handler::server::common::schema_for_type,
-    model::{self, CallToolResult, ContentBlock, JsonObject, ToolAnnotations},
-};
+use rmcp::model::{self, CallToolResult, ContentBlock, JsonObject, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::schema;
 use crate::devbox::Engine;
 
 type Handler = dyn Fn(Engine, JsonObject) -> BoxFuture<'static, Result<Reply>> + Send + Sync;
@@ -47,13 +45,13 @@ impl Tool {
         R: Into<Reply>,
         F: Future<Output = Result<R>> + Send + 'static,
     {
-        let mut schema = JsonObject::clone(&schema_for_type::<A>());
-        schema.retain(|key, _| !["title", "description"].contains(&key.as_str()));
-        schema.entry("properties").or_insert(JsonObject::new().into());
         let hints = ToolAnnotations::new().read_only(false).destructive(true).open_world(true);
-        let declaration = model::Tool::new(name.into(), description.into(), schema).annotate(hints);
+        let declaration =
+            model::Tool::new(name.into(), description.into(), schema::of::<A>()).annotate(hints);
         let handler = move |engine, arguments: JsonObject| {
-            let arguments = serde_json::from_value(arguments.into()).context("invalid arguments");
+            let mut arguments = Value::from(arguments);
+            schema::tidy_integers(&mut arguments);
+            let arguments = serde_json::from_value(arguments).context("invalid arguments");
             let work = arguments.map(|arguments| handler(engine, arguments));
             async { Ok(work?.await?.into()) }.boxed()
         };

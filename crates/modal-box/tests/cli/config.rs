@@ -122,3 +122,10 @@ async fn no_broken_setting_keeps_a_sandbox_running() {
         world.assert_clean();
     }
 }
+
+#[tokio::test]
+async fn a_file_with_bare_carriage_returns_is_refused_by_its_line() {
+    let world = World::new().await;
+    world.write("modalbox.toml", "cpu = 2\rttl = \"1h\"\r");
+    world.run(&["config", "show"]).await.fails(2, "modalbox.toml line 1 is not valid TOML");
+}

@@ -1,6 +1,11 @@
 //! Keeping, finding and stopping sandboxes, and who may.
 
-use std::{collections::HashSet, fs, os::unix::fs::PermissionsExt, time::Duration};
+use std::{
+    collections::HashSet,
+    fs,
+    os::unix::fs::PermissionsExt,
+    time::{Duration, SystemTime},
+};
 
 use modal_client::{Lifetime, SandboxOptions};
 use modal_fake_server::{Code, Commands, FakeModal, Fault};
@@ -122,8 +127,44 @@ async fn a_damaged_claim_is_named_and_harms_no_other() {
     fs::write(&world.claim_files()[0], "{").unwrap();
     world.sh("modalbox warmup --slug b; modalbox stop b").await.ok();
     world.run(&["stop", "box"]).await.fails(125, "claim.json");
-    world.run(&["gc"]).await.fails(0, "warning: cannot read the claim");
-    assert_eq!(world.claim_files().len(), 1);
+    world.run(&["list"]).await.fails(0, "warning: cannot read the claim");
+}
+
+#[tokio::test]
+async fn gc_ends_the_sandbox_of_a_claim_that_is_cut_short_or_fails() {
+    let world = World::with_lease().await;
+    let claim = world.claim_files().remove(0);
+    let whole = fs::read_to_string(&claim).unwrap();
+    world.run(&["warmup", "--slug=other"]).await.ok();
+
+    fs::write(&claim, whole.replace(r#""version": 1"#, r#""version": 2"#)).unwrap();
+    world.run(&["gc"]).await.fails(125, "use a newer modalbox");
+    fs::write(&claim, &whole[..100]).unwrap();
+    world.run(&["gc", "--app=elsewhere"]).await.fails(125, "pass --app");
+    assert_eq!((world.fake.running().len(), world.claim_files().len()), (2, 2));
+    assert!(world.run(&["gc"]).await.ok().ends_with("  stopped\n"));
+    world.run(&["stop", "other"]).await.ok();
+    world.assert_clean();
+
+    // With no sandbox to be found, only time shows that none can be running.
+    world.write(&claim, "");
+    world.run(&["gc"]).await.fails(125, "stays for a day");
+    let long_ago = SystemTime::now() - Duration::from_hours(26);
+    fs::File::open(&claim).unwrap().set_modified(long_ago).unwrap();
+    assert!(world.run(&["gc"]).await.ok().ends_with("  released\n"));
+    world.assert_clean();
+}
+
+#[tokio::test]
+async fn a_lease_has_at_most_modals_ten_tags_and_outlives_a_kill_of_its_sleep() {
+    let world = World::new().await;
+    world.run(&["warmup", "--slug=box", "--port=80", "--cpu=1", "--idle-timeout=5m"]).await.ok();
+    let tags = &world.fake.running()[0].tags;
+    assert!(tags.contains_key("lease") && tags.len() <= 10, "{tags:?}");
+    let kill =
+        "until p=$(grep -lsx sleep /proc/[0-9]*/comm); do :; done; kill $(echo $p | cut -d/ -f3)";
+    world.remote(kill).await;
+    assert_eq!(world.remote("echo alive").await, "alive\n");
 }
 
 #[tokio::test]

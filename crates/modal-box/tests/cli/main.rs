@@ -12,6 +12,7 @@ mod manual;
 mod mirror;
 #[path = "../patience/mod.rs"]
 mod patience;
+mod released;
 mod run;
 mod secrets;
 mod selection;
@@ -21,3 +22,4 @@ mod support;
 mod sync;
 mod terminal;
 mod transfer;
+mod waiting;

@@ -10,6 +10,7 @@ use std::{
 use futures_util::{FutureExt, future::try_join_all};
 use modal_box::devbox::{DevBox, Engine, Hook, Layer, LocalRemote, Registry, Repo, Sidecar};
 use modal_client::{Image, Lifetime, Owner, Runtime, Secret};
+use modal_fake_server::Fault;
 
 use crate::{
     patience::with_enough_time,
@@ -249,4 +250,20 @@ async fn a_launch_cannot_outlive_its_runtimes_lifetime() {
     let runtime = Runtime::builder(world.client(), "app", Owner::new("me").unwrap(), minutes(5));
     let launch = runtime.build().unwrap().launch().lifetime(minutes(6));
     assert_has(launch.await.unwrap_err(), "longer than the runtime's");
+}
+
+#[tokio::test]
+async fn a_box_waits_for_its_gpu_for_longer_than_two_minutes() {
+    let world = World::new().await;
+    let repo = Repo::new("app").layer(Layer::new("a")).configure(|options| options.gpu("T4"));
+    let engine = world.engine(with_repo(repo));
+    world.fake.add_fault(Fault::hang("SandboxGetTaskId")).unwrap();
+    let wait = async {
+        eventually("it waits", async || !world.fake.calls("SandboxGetTaskId").is_empty()).await;
+        world.fake.clear_faults();
+        tokio::time::pause();
+        tokio::time::advance(Duration::from_mins(4)).await;
+        tokio::time::resume();
+    };
+    tokio::join!(engine.create("app"), wait).0.unwrap();
 }

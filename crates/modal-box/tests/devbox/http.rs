@@ -1,9 +1,13 @@
 //! The server over HTTP.
 
-use reqwest::{Client, RequestBuilder};
+use reqwest::{Client, Method, RequestBuilder};
 use serde_json::{Value, json};
 
-use crate::support::{PLAIN_BOX, TOKEN, World, agent::greeting, assert_has, eventually, terminate};
+use crate::support::{
+    PLAIN_BOX, TOKEN, World,
+    agent::{greeting, unreadable_requests},
+    assert_has, eventually, terminate,
+};
 
 fn post(url: &str, method: &str, params: Value) -> RequestBuilder {
     let request = Client::builder().no_proxy().build().unwrap().post(url);
@@ -13,9 +17,8 @@ fn post(url: &str, method: &str, params: Value) -> RequestBuilder {
 
 /// Calls a tool in a session of its own, and returns the stream of events.
 pub async fn call(url: &str, tool: &str, arguments: Value) -> String {
-    let welcome = post(url, "initialize", greeting()).bearer_auth(TOKEN).send().await.unwrap();
     let request = post(url, "tools/call", json!({ "name": tool, "arguments": arguments }));
-    let request = request.header("mcp-session-id", &welcome.headers()["mcp-session-id"]);
+    let request = request.header("mcp-session-id", new_session(url).await);
     request.bearer_auth(TOKEN).send().await.unwrap().text().await.unwrap()
 }
 
@@ -88,8 +91,7 @@ async fn an_address_besides_loopback_needs_a_tls_proxy() {
 async fn a_bad_session_or_version_gets_its_status() {
     let world = World::with_boxes(PLAIN_BOX).await;
     let (url, _server) = world.serve_http(&[]).await;
-    let welcome = post(&url, "initialize", greeting()).bearer_auth(TOKEN).send().await.unwrap();
-    let known = welcome.headers()["mcp-session-id"].to_str().unwrap();
+    let known = &*new_session(&url).await;
     for (session, version, status) in
         [(known, "2025-11-25", 200), ("ended", "2025-11-25", 404), (known, "1999-01-01", 400)]
     {
@@ -97,5 +99,149 @@ async fn a_bad_session_or_version_gets_its_status() {
         let request = request.header("mcp-session-id", session);
         let reply = request.header("mcp-protocol-version", version).send().await.unwrap();
         assert_eq!(reply.status(), status, "{session} {version}");
+    }
+}
+
+/// A call in the protocol of 2026-07-28, which has no sessions.
+fn modern_call(url: &str, tool: &str, arguments: Value) -> RequestBuilder {
+    let meta = json!({
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+        "io.modelcontextprotocol/clientInfo": { "name": "test", "version": "1" },
+    });
+    post(url, "tools/call", json!({ "name": tool, "arguments": arguments, "_meta": meta }))
+        .bearer_auth(TOKEN)
+        .header("mcp-protocol-version", "2026-07-28")
+        .header("mcp-method", "tools/call")
+        .header("mcp-name", tool)
+}
+
+async fn new_session(url: &str) -> String {
+    let welcome = post(url, "initialize", greeting()).bearer_auth(TOKEN).send().await.unwrap();
+    welcome.headers()["mcp-session-id"].to_str().unwrap().into()
+}
+
+async fn bash_in_new_box(world: &World, url: &str) -> impl Fn(&str) -> Value + use<> {
+    call(url, "create_sandbox", json!({ "repo": "app" })).await;
+    let id = world.fake.running()[0].id.clone();
+    move |command| json!({ "sandbox_id": id, "command": command })
+}
+
+#[tokio::test]
+async fn a_slow_call_opens_its_stream_at_once_and_keeps_it_alive() {
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (url, _server) = world.serve_http(&[]).await;
+    let bash = bash_in_new_box(&world, &url).await;
+    let slow = bash("until [ -e go ]; do sleep 0.1; done; echo finished");
+    let mut reply = modern_call(&url, "bash", slow).send().await.unwrap();
+    assert_eq!(reply.headers()["content-type"], "text/event-stream");
+    for _ in 0..2 {
+        assert!(reply.chunk().await.unwrap().unwrap().starts_with(b":"));
+    }
+    call(&url, "bash", bash("touch go")).await;
+    assert_has(reply.text().await.unwrap(), r#""text":"finished\n""#);
+
+    // To hang up is to cancel.
+    let slow = modern_call(&url, "bash", bash("echo $$ > pid; exec sleep 600")).send().await;
+    call(&url, "bash", bash("until [ -s pid ]; do sleep 0.05; done")).await;
+    drop(slow);
+    let dies =
+        "while grep -qs '^State:.[^Z]' /proc/$(cat pid)/status; do sleep 0.05; done; echo dead";
+    assert_has(call(&url, "bash", bash(dies)).await, "dead");
+
+    let mismatch = modern_call(&url, "bash", bash("true")).header("mcp-name", "read");
+    assert_eq!(mismatch.send().await.unwrap().status(), 400);
+}
+
+#[tokio::test]
+async fn an_older_client_goes_on_after_a_restart_until_it_deletes_its_session() {
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (url, mut server) = world.serve_http(&[]).await;
+    let session = new_session(&url).await;
+    server.kill().await.unwrap();
+
+    let (url, _server) = world.serve_http(&[]).await;
+    let send = async |request: RequestBuilder| {
+        request.bearer_auth(TOKEN).header("mcp-session-id", &session).send().await.unwrap()
+    };
+    let list = || post(&url, "tools/call", json!({ "name": "list_sandboxes" }));
+    assert_has(send(list()).await.text().await.unwrap(), "No sandboxes are running");
+    let delete = Client::builder().no_proxy().build().unwrap().delete(&url);
+    assert!(send(delete).await.status().is_success());
+    assert_eq!(send(list()).await.status(), 404);
+}
+
+#[tokio::test]
+async fn calls_in_progress_are_told_that_the_server_stops() {
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (url, mut server) = world.serve_http(&[]).await;
+    let bash = bash_in_new_box(&world, &url).await;
+    let modern = async {
+        let reply = modern_call(&url, "bash", bash("touch a; sleep 600")).send().await;
+        reply.unwrap().text().await.unwrap()
+    };
+    let stop = async {
+        call(&url, "bash", bash("until [ -e a ] && [ -e b ]; do sleep 0.05; done")).await;
+        terminate(&server);
+    };
+    let (modern, older, ()) =
+        tokio::join!(modern, call(&url, "bash", bash("touch b; sleep 600")), stop);
+    for reply in [modern, older] {
+        assert_has(reply, r#""id":1,"error":{"code":-32603,"message":"the server is stopping"#);
+    }
+    assert!(server.wait().await.unwrap().success());
+}
+
+#[tokio::test]
+async fn each_refusal_is_a_json_rpc_error_that_names_its_cause() {
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (url, _server) = world.serve_http(&[]).await;
+    let ping = || post(&url, "ping", json!({}));
+    let mut refusals = vec![
+        (ping(), "no bearer token"),
+        (ping().bearer_auth("wrong"), "token is wrong"),
+        (ping().bearer_auth(TOKEN).header("origin", "https://other.example.com"), "Origin"),
+        (ping().bearer_auth(TOKEN).header("mcp-session-id", "unknown"), "Session not found"),
+    ];
+    for (body, cause) in unreadable_requests() {
+        refusals.push((ping().bearer_auth(TOKEN).body(body.replace("ID", "1")), cause));
+    }
+    for (request, cause) in refusals {
+        let reply = request.send().await.unwrap();
+        assert!(reply.status().is_client_error(), "{cause}");
+        let reply: Value = reply.json().await.unwrap();
+        assert_has(&reply["error"]["message"], cause);
+        assert_eq!(reply["id"], 1, "{cause}");
+    }
+}
+
+#[tokio::test]
+async fn a_browser_can_call_from_an_allowed_origin_alone() {
+    const PAGE: &str = "https://app.example.com";
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (url, _server) =
+        world.serve_http(&["--allow-origin", "https://App.example.com:443/"]).await;
+    let preflight = async |origin| {
+        let request = Client::builder().no_proxy().build().unwrap().request(Method::OPTIONS, &url);
+        let request =
+            request.header("origin", origin).header("access-control-request-method", "POST");
+        request
+            .header("access-control-request-headers", "authorization,mcp-name")
+            .send()
+            .await
+            .unwrap()
+    };
+    let allowed = preflight(PAGE).await.error_for_status().unwrap();
+    assert_eq!(allowed.headers()["access-control-allow-origin"], PAGE);
+    assert_eq!(allowed.headers()["access-control-allow-headers"], "authorization,mcp-name");
+    let other = preflight("https://other.example.com").await;
+    assert!(!other.headers().contains_key("access-control-allow-origin"));
+
+    for token in [TOKEN, "wrong"] {
+        let request = post(&url, "initialize", greeting()).header("origin", PAGE);
+        let reply = request.bearer_auth(token).send().await.unwrap();
+        assert_eq!(reply.headers()["access-control-allow-origin"], PAGE);
+        let exposed = reply.headers()["access-control-expose-headers"].to_str().unwrap();
+        assert_has(exposed, "mcp-session-id");
     }
 }

@@ -113,13 +113,13 @@ async fn every_tool_refuses_a_sandbox_that_is_not_the_registrys() {
     let sandbox = world.client().sandbox(&given_away).unwrap();
     sandbox.set_tags([("devbox.registry", "other"), ("devbox.repo", "app")]).await.unwrap();
     let mut ids = vec![given_away];
-    for (app, owner, repo) in
-        [("team", "other", "app"), ("other", "team", "app"), ("team", "team", "x")]
+    for (app, owner, label) in
+        [("team", "other", "devbox.repo"), ("other", "team", "devbox.repo"), ("team", "team", "x")]
     {
         let lifetime = Lifetime::from_mins(5).unwrap();
         let runtime = Runtime::builder(world.client(), app, Owner::new(owner).unwrap(), lifetime);
         let runtime = runtime.owner_tag("devbox.registry").create_app_if_missing().build().unwrap();
-        ids.push(runtime.launch().label("devbox.repo", repo).await.unwrap().id().into());
+        ids.push(runtime.launch().label(label, "app").await.unwrap().id().into());
     }
     world.fake.add_fault(fault(json!({ "kind": "ignore_tag_filter" }))).unwrap();
     world.fake.clear_journal();
@@ -246,12 +246,19 @@ async fn a_create_that_is_cut_short_leaves_no_box() {
 }
 
 #[tokio::test]
-async fn a_message_over_the_limit_is_refused_and_the_server_goes_on() {
+async fn a_box_that_is_no_longer_declared_is_still_listed_and_killed() {
     let world = World::with_boxes(PLAIN_BOX).await;
     let (agent, _server) = world.agent().await;
-    let call = json!({ "name": "write", "arguments": { "content": "x".repeat(17 << 20) } });
-    assert_eq!(agent.request("tools/call", call).await["error"]["code"], -32600);
-    assert_eq!(agent.ok("list_sandboxes", json!({})).await, "No sandboxes are running");
+    let agent = agent.in_new_box().await;
+    world.declare(&PLAIN_BOX.replace("box.app", "box.renamed"));
+    let (mut later, _server) = world.agent().await;
+    let listed = later.call("list_sandboxes", json!({})).await["structuredContent"].take();
+    let expected = json!({ "sandbox_id": agent.sandbox_id, "repo": "app", "declared": false });
+    assert_eq!(listed["sandboxes"], json!([expected]));
+    later.sandbox_id.clone_from(&agent.sandbox_id);
+    assert_has(later.error("bash", json!({ "command": "true" })).await, "no longer declares");
+    later.ok("kill_sandbox", json!({})).await;
+    assert!(world.fake.running().is_empty());
 }
 
 #[tokio::test]

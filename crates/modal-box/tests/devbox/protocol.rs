@@ -6,7 +6,10 @@ use modal_box::{
 };
 use serde_json::json;
 
-use crate::support::{Agent, World, assert_has, eventually, registry};
+use crate::support::{
+    Agent, PLAIN_BOX, World, agent::unreadable_requests, assert_has, eventually, registry,
+    terminate,
+};
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Nothing {}
@@ -58,4 +61,62 @@ async fn calls_past_the_limit_are_refused_until_one_ends() {
     agent.cancel(last).await;
     let succeeds = async || agent.call("list_sandboxes", json!({})).await["isError"] == false;
     eventually("there is room", succeeds).await;
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_decoded_is_answered_under_its_id() {
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (agent, _server) = world.agent().await;
+    for (request, cause) in unreadable_requests() {
+        assert_has(&agent.request_raw(&request).await["error"]["message"], cause);
+    }
+    let after_noise =
+        "{\"cut\n\r\n[]\n\u{feff}{\"jsonrpc\":\"2.0\",\"id\":ID,\"method\":\"ping\"}\r";
+    assert_eq!(agent.request_raw(after_noise).await["result"], json!({}));
+}
+
+#[tokio::test]
+async fn a_call_is_answered_when_a_stdio_server_is_stopped() {
+    let world = World::with_boxes(PLAIN_BOX).await;
+    let (agent, mut server) = world.agent().await;
+    let agent = agent.in_new_box().await;
+    let arguments = json!({ "sandbox_id": agent.sandbox_id, "command": "touch up; sleep 600" });
+    let (_, reply) =
+        agent.start("tools/call", json!({ "name": "bash", "arguments": arguments })).await;
+    agent.bash("until [ -e up ]; do sleep 0.05; done").await;
+    terminate(&server);
+    assert_has(&reply.await.unwrap()["error"]["message"], "the server is stopping");
+    assert!(server.wait().await.unwrap().success() && world.fake.running().is_empty());
+}
+
+#[tokio::test]
+async fn each_field_has_one_plain_type_and_takes_what_its_schema_allows() {
+    #[derive(Debug, serde::Deserialize, schemars::JsonSchema)]
+    enum Side {
+        Left,
+    }
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Own {
+        sizes: Option<Vec<u16>>,
+        side: Option<Side>,
+    }
+    let world = World::new().await;
+    let own = async |_: Engine, Own { sizes, side }| Ok(format!("{sizes:?} {side:?}"));
+    let server = Server::new(world.engine(registry(|it| it))).tool(Tool::new("own", "", own));
+    let agent = Agent::of(server).await;
+    let tools = agent.request("tools/list", json!({})).await["result"]["tools"].take();
+    for schema in tools.as_array().unwrap().iter().map(|tool| &tool["inputSchema"]) {
+        for odd in ["\"format\"", "null", "anyOf", "\"type\":["] {
+            assert!(!schema.to_string().contains(odd), "{schema}");
+        }
+    }
+    let call = json!({ "sizes": [2.0], "side": "Left" });
+    assert_eq!(agent.ok("own", call).await, "Some([2]) Some(Left)");
+
+    let agent = agent.in_new_box().await;
+    agent.ok("bash", json!({ "command": "seq 3 > f", "timeout": 6e5 })).await;
+    let most = &tools[4]["inputSchema"]["properties"]["limit"]["maximum"];
+    assert!(most.is_u64());
+    let call = json!({ "file_path": "/work/f", "offset": 3.0, "limit": most });
+    assert_eq!(agent.ok("read", call).await, "     3\t3");
 }

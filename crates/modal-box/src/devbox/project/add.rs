@@ -13,7 +13,7 @@ use super::{
     file::{ProjectFile, plain},
     registry::{github, process_var},
 };
-use crate::files::store;
+use crate::files::{store, wait_for_lock};
 
 /// The keys that say where a layer's source comes from.
 const SOURCE_KEYS: [&str; 5] = ["github", "git", "local", "ref", "private"];
@@ -39,7 +39,7 @@ impl NewBox {
         Project::open(directory)?;
         // The file itself is replaced, so its lock would not hold.
         let turn = File::open(directory)?;
-        turn.lock()?;
+        wait_for_lock(&turn, directory)?;
         let project = Project::open(directory)?;
         let (key, source, last_part) = self.classify(&project.directory)?;
         let name = self.name.clone().unwrap_or_else(|| name_from(&last_part));
@@ -80,7 +80,7 @@ impl NewBox {
             part.strip_suffix(".git").unwrap_or(part).to_owned()
         };
         let is_path = source.starts_with(['.', '/']);
-        let on_github = github(&process_var)?.full_name(source).ok().filter(|_| !is_path);
+        let on_github = if is_path { None } else { github(&process_var)?.full_name(source).ok() };
         match (on_github, Path::new(source).is_dir()) {
             (Some(_), true) => bail!(
                 "{source} is a directory, and could be on GitHub too; write ./{source} or its URL"

@@ -49,9 +49,17 @@ pub(super) fn process_var(name: &str) -> Option<String> {
 }
 
 pub(super) fn github(vars: Vars<'_>) -> Result<GitHub> {
-    let Some(url) = vars("GITHUB_SERVER_URL") else { return Ok(GitHub::default()) };
-    GitHub::enterprise(&url, vars("GITHUB_API_URL").as_deref())
-        .context("bad GITHUB_SERVER_URL or GITHUB_API_URL")
+    let api = vars("GITHUB_API_URL");
+    let Some(url) = vars("GITHUB_SERVER_URL") else {
+        let github = GitHub::default();
+        // Otherwise one server's tokens would go to another.
+        ensure!(
+            api.is_none_or(|api| api.trim().trim_end_matches('/') == github.api_url()),
+            "GITHUB_API_URL is set, so set GITHUB_SERVER_URL to the same server's web address"
+        );
+        return Ok(github);
+    };
+    GitHub::enterprise(&url, api.as_deref()).context("bad GITHUB_SERVER_URL or GITHUB_API_URL")
 }
 
 struct Reader<'a> {

@@ -3,13 +3,7 @@
 use std::{fmt, sync::Arc, time::UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
-use rustls::{
-    SignatureScheme,
-    crypto::aws_lc_rs::sign::any_supported_type,
-    pki_types::{PrivateKeyDer, pem::PemObject},
-    sign::Signer,
-};
+use jsonwebtoken::{Algorithm, EncodingKey, Header};
 use secrecy::SecretString;
 use serde_json::json;
 
@@ -21,7 +15,7 @@ const VALID_SECS: u64 = 540;
 #[derive(Clone)]
 pub struct AppKey {
     id: String,
-    signer: Arc<dyn Signer>,
+    key: Arc<EncodingKey>,
 }
 
 impl AppKey {
@@ -31,26 +25,21 @@ impl AppKey {
         ensure!(!id.is_empty(), "the GitHub App's id is empty");
         // Keys in variables are often written on one line. The parser's errors can quote the key.
         let pem = pem.trim_start_matches('\u{feff}').replace("\\n", "\n");
-        let signer = (PrivateKeyDer::from_pem_slice(pem.trim().as_bytes()).ok())
-            .and_then(|key| any_supported_type(&key).ok())
-            .and_then(|key| key.choose_scheme(&[SignatureScheme::RSA_PKCS1_SHA256]))
-            .context(
-                "the GitHub App's private key is not an RSA key in PEM form; \
-                 use the whole .pem file from the App's settings",
-            )?;
-        Ok(Self { id: id.into(), signer: signer.into() })
+        let key = EncodingKey::from_rsa_pem(pem.trim().as_bytes()).ok();
+        let app = key.map(|key| Self { id: id.into(), key: key.into() });
+        // Only signing shows whether the key is whole.
+        app.filter(|app| app.jwt().is_ok()).context(
+            "the GitHub App's private key is not an RSA key in PEM form; \
+             use the whole .pem file from the App's settings",
+        )
     }
 
     /// A JSON Web Token, signed with RS256.
     pub(super) fn jwt(&self) -> Result<SecretString> {
         let now = UNIX_EPOCH.elapsed()?.as_secs();
         let issued = now.saturating_sub(CLOCK_DRIFT_SECS);
-        let header = json!({ "alg": "RS256", "typ": "JWT" });
         let claims = json!({ "iat": issued, "exp": now + VALID_SECS, "iss": self.id });
-        let text =
-            [header, claims].map(|it| BASE64_URL_SAFE_NO_PAD.encode(it.to_string())).join(".");
-        let signature = BASE64_URL_SAFE_NO_PAD.encode(self.signer.sign(text.as_bytes())?);
-        Ok(format!("{text}.{signature}").into())
+        Ok(jsonwebtoken::encode(&Header::new(Algorithm::RS256), &claims, &self.key)?.into())
     }
 }
 

@@ -8,14 +8,26 @@ use modal_client::{App, Container, Image, Secret};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::{Access, INSTALL_GIT, Remote, Transient, check, check_confidential, github::Tokens};
-use crate::devbox::images::{digest, published};
+use super::{Access, INSTALL_GIT, Remote, check, check_confidential, github::Tokens};
+use crate::devbox::{
+    Transient,
+    images::{digest, published},
+};
 
 const CLONE: &str = include_str!("git_clone.sh");
 const UPDATE: &str = include_str!("git_update.sh");
 const LOG_IN: &str = include_str!("git_log_in.sh");
 const TOKEN_VARIABLE: &str = "MODALBOX_GIT_TOKEN";
 const USER: &str = "x-access-token";
+const NETWORK_FAILURES: [&str; 6] = [
+    "unable to access",
+    "RPC failed",
+    "early EOF",
+    "hung up unexpectedly",
+    "unable to connect",
+    "ssh: connect to host",
+];
+const REFUSALS: [&str; 2] = ["Authentication failed", "not found"];
 const LOOKUP_TIMEOUT: Duration = Duration::from_mins(1);
 const UPDATE_TIMEOUT: Duration = Duration::from_mins(10);
 
@@ -131,14 +143,22 @@ impl GitRemote {
             .context("cannot run `git`; install it on this machine")?;
         let problem = String::from_utf8_lossy(&output.stderr);
         let problem = format!("cannot read {}: {}", self.url, problem.trim());
-        match output.status.success() {
-            true => self.choose(&String::from_utf8_lossy(&output.stdout)),
-            false if problem.contains("could not read Username") => {
-                bail!("{problem}; if it is private, set `private = true` or `token_env`")
-            }
-            false if problem.contains("unable to access") => bail!(Transient(problem)),
-            false => bail!(problem),
+        if output.status.success() {
+            return self.choose(&String::from_utf8_lossy(&output.stdout));
         }
+        if self.login.is_none() && problem.contains("could not read Username") {
+            bail!("{problem}; if it is private, set `private = true` or `token_env`");
+        }
+        Err(self.failure(problem))
+    }
+
+    /// The error for what Git has said. A refusal is transient if it may be of a new token.
+    fn failure(&self, problem: String) -> anyhow::Error {
+        let says = |signs: &[&str]| signs.iter().any(|sign| problem.contains(sign));
+        if says(&NETWORK_FAILURES) || self.login.is_some() && says(&REFUSALS) {
+            return Transient(problem).into();
+        }
+        anyhow!(problem)
     }
 
     fn choose(&self, listing: &str) -> Result<Revision> {
@@ -205,10 +225,11 @@ impl Remote for GitRemote {
     ) -> BoxFuture<'a, Result<()>> {
         let reference = self.reference.as_deref().unwrap_or("HEAD");
         let command = container.command("sh").args(["-c", UPDATE, "sh", directory, reference]);
-        let context = move || format!("cannot update {directory} from {}", self.url);
-        check(command.timeout(UPDATE_TIMEOUT))
-            .map(move |result| result.with_context(context))
-            .boxed()
+        let update = check(command.env("LC_ALL", "C").timeout(UPDATE_TIMEOUT));
+        let explain = move |error| {
+            self.failure(format!("cannot update {directory} from {}: {error:#}", self.url))
+        };
+        update.map(move |result| result.map_err(explain)).boxed()
     }
 
     fn log_in<'a>(&'a self, container: &'a Container) -> BoxFuture<'a, Result<()>> {
@@ -216,8 +237,7 @@ impl Remote for GitRemote {
             let Some(token) = self.password(true).await? else { return Ok(()) };
             let (url, token) = (&self.url, token.expose_secret());
             let command = container.command("sh").args(["-c", LOG_IN, "sh", url]);
-            let credential = format!("url={url}\nusername={USER}\npassword={token}\n\n");
-            check(command.input(credential))
+            check(command.input(format!("username={USER}\npassword={token}\n")))
                 .await
                 .with_context(|| format!("cannot log in to {url}"))
         }

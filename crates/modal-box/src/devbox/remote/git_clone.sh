@@ -6,7 +6,13 @@ export GIT_TERMINAL_PROMPT=0
 # An earlier layer's steps may have left files there, and Git clones only into an empty directory.
 mkdir -p "$directory"
 empty=$(mktemp -d "$directory/.clone-XXXXXX")
-git "$@" clone --quiet --no-checkout --separate-git-dir "$directory/.git" -- "$url" "$empty"
+# A server can fail for a moment, or not yet know a new token. The pauses add up to 10 seconds.
+pause=0
+until git "$@" clone --quiet --no-checkout --separate-git-dir "$directory/.git" -- "$url" "$empty"; do
+    pause=$((pause + 1))
+    [ "$pause" -le 4 ]
+    sleep "$pause"
+done
 rm -r "$empty"
 cd "$directory"
 # No branch or tag may lead to it, as with the head of a pull request.

@@ -1,4 +1,4 @@
-//! Repositories on GitHub, and the tokens that a GitHub App buys for them.
+//! Repositories on GitHub, and the tokens that a GitHub App gets for them.
 
 use std::{
     collections::HashMap,
@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use backon::{ConstantBuilder, Retryable};
 use reqwest::{
     RequestBuilder, StatusCode,
     header::{self, HeaderMap},
@@ -16,19 +17,25 @@ use serde_json::json;
 use tokio::sync::Mutex;
 use url::Url;
 
-use super::{AppKey, GitRemote, Transient, check_confidential, git::Login, is_loopback};
-use crate::devbox::registry::is_name_char;
+use super::{AppKey, GitRemote, check_confidential, git::Login, is_loopback};
+use crate::{
+    devbox::{Transient, registry::is_name_char},
+    waiting,
+};
 
 const API_VERSION: &str = "2022-11-28";
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const MAX_REPLY_BYTES: usize = 1 << 20;
-/// A token lasts an hour. Handing out only young ones leaves each box most of that.
+/// A token lasts an hour. Handing out only fresh ones leaves each box most of that.
 const TOKEN_REUSE: Duration = Duration::from_mins(10);
 
 /// What GitHub asks for after a rate limit that names no time.
-const USUAL_REST: Duration = Duration::from_mins(1);
+const DEFAULT_WAIT: Duration = Duration::from_mins(1);
 /// Its limits are counted by the hour.
-const LONGEST_REST: Duration = Duration::from_hours(1);
+const MAX_WAIT: Duration = Duration::from_hours(1);
+
+/// A rate limit that ends within this time is waited out. A longer one is an error.
+const SHORT_WAIT: Duration = Duration::from_mins(1);
 
 /// A GitHub server. The default is github.com.
 #[derive(Debug, Clone)]
@@ -53,12 +60,15 @@ impl Default for GitHub {
 }
 
 impl GitHub {
-    /// A GitHub Enterprise server. Its API is at `<url>/api/v3` unless `api_url` says otherwise.
+    /// A GitHub Enterprise server. Unless `api_url` says otherwise, its API is at `<url>/api/v3`, or
+    /// for a server under `ghe.com` at `api.` before its name.
     pub fn enterprise(url: &str, api_url: Option<&str>) -> Result<Self> {
         let web = url.trim().trim_end_matches('/').to_owned();
         let api = match api_url {
             Some(api) => api.trim().trim_end_matches('/').into(),
-            None if web == Self::default().web => Self::default().api,
+            None if web == Self::default().web || web.to_lowercase().ends_with(".ghe.com") => {
+                web.replacen("://", "://api.", 1)
+            }
             None => format!("{web}/api/v3"),
         };
         for url in [&web, &api] {
@@ -87,6 +97,11 @@ impl GitHub {
             Tokens { api, repository, key, state: Mutex::default() },
             access,
         ))
+    }
+
+    /// The address of its API.
+    pub(in crate::devbox) fn api_url(&self) -> &str {
+        &self.api
     }
 
     /// `owner/name`, from any of the ways to write it.
@@ -128,8 +143,8 @@ pub(super) struct Tokens {
 /// Timed by the wall clock, which goes on while a laptop sleeps.
 #[derive(Debug, Default)]
 struct State {
-    young: HashMap<Access, (SystemTime, SecretString)>,
-    rest: Option<RateLimited>,
+    fresh: HashMap<Access, (SystemTime, SecretString)>,
+    limit: Option<RateLimited>,
 }
 
 /// GitHub may ban an App that asks again before this time.
@@ -147,8 +162,8 @@ impl RateLimited {
         let is_limit = status == StatusCode::TOO_MANY_REQUESTS
             || status == StatusCode::FORBIDDEN
                 && (asked.is_some() || message.contains("rate limit"));
-        let rest = asked.map_or(USUAL_REST, Duration::from_secs).min(LONGEST_REST);
-        is_limit.then(|| Self(SystemTime::now() + rest))
+        let wait = asked.map_or(DEFAULT_WAIT, Duration::from_secs).min(MAX_WAIT);
+        is_limit.then(|| Self(SystemTime::now() + wait))
     }
 }
 
@@ -169,23 +184,36 @@ struct Refusal {
 
 impl Tokens {
     pub async fn get(&self, access: Access) -> Result<SecretString> {
-        let State { young, rest } = &mut *self.state.lock().await;
-        young.retain(|_, (since, _)| since.elapsed().is_ok_and(|age| age < TOKEN_REUSE));
-        if let Some((_, token)) = young.get(&access) {
+        let short_wait = |error: &anyhow::Error| {
+            let RateLimited(until) = error.downcast_ref()?;
+            let wait = until.duration_since(SystemTime::now()).unwrap_or_default();
+            (wait <= SHORT_WAIT).then_some(wait)
+        };
+        (|| self.try_get(access))
+            .retry(ConstantBuilder::new().with_max_times(3))
+            .adjust(|error, may_retry| may_retry.and(short_wait(error)))
+            .notify(|_, _| waiting::note("GitHub's rate limit to end"))
+            .await
+    }
+
+    async fn try_get(&self, access: Access) -> Result<SecretString> {
+        let State { fresh, limit } = &mut *self.state.lock().await;
+        fresh.retain(|_, (since, _)| since.elapsed().is_ok_and(|age| age < TOKEN_REUSE));
+        if let Some((_, token)) = fresh.get(&access) {
             return Ok(token.clone());
         }
         let context = || format!("cannot get a token for {} from GitHub", self.repository);
-        if let Some(limit) = rest.filter(|RateLimited(until)| SystemTime::now() < *until) {
+        if let Some(limit) = limit.filter(|RateLimited(until)| SystemTime::now() < *until) {
             return Err(limit).with_context(context);
         }
-        let bought = self.buy(access).await;
-        *rest = bought.as_ref().err().and_then(|error| error.downcast_ref().copied());
-        let token = bought.with_context(context)?;
-        young.insert(access, (SystemTime::now(), token.clone()));
+        let issued = self.request(access).await;
+        *limit = issued.as_ref().err().and_then(|error| error.downcast_ref().copied());
+        let token = issued.with_context(context)?;
+        fresh.insert(access, (SystemTime::now(), token.clone()));
         Ok(token)
     }
 
-    async fn buy(&self, access: Access) -> Result<SecretString> {
+    async fn request(&self, access: Access) -> Result<SecretString> {
         let Self { api, repository, key, .. } = self;
         let mut http = reqwest::Client::builder().timeout(REQUEST_TIMEOUT);
         if is_loopback(&Url::parse(api)?) {
@@ -199,8 +227,8 @@ impl Tokens {
         let contents = if access == Access::Write { "write" } else { "read" };
         let name = repository.rsplit('/').next();
         let scope = json!({ "repositories": [name], "permissions": { "contents": contents } });
-        let purchase = http.post(format!("{api}/app/installations/{id}/access_tokens"));
-        let Grant { token } = send(purchase.json(&scope), &jwt).await?;
+        let grant = http.post(format!("{api}/app/installations/{id}/access_tokens"));
+        let Grant { token } = send(grant.json(&scope), &jwt).await?;
         Ok(token)
     }
 }
@@ -254,7 +282,7 @@ mod tests {
     }
 
     #[test]
-    fn a_rate_limit_rests_for_as_long_as_its_headers_ask() {
+    fn a_rate_limit_lasts_for_as_long_as_its_headers_ask() {
         let soon = (SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() + 1800).to_string();
         let used_up = [("x-ratelimit-remaining", "0"), ("x-ratelimit-reset", &*soon)];
         for (status, headers, message, expected) in [
@@ -271,6 +299,18 @@ mod tests {
             let minutes =
                 limit.map(|it| (it.0.duration_since(before).unwrap().as_secs() + 30) / 60);
             assert_eq!(minutes, expected, "{status} {message}");
+        }
+    }
+
+    #[test]
+    fn each_kind_of_server_has_its_own_api_address() {
+        for (web, api) in [
+            ("https://github.com/", "https://api.github.com"),
+            ("https://acme.ghe.com", "https://api.acme.ghe.com"),
+            ("https://git.example.com", "https://git.example.com/api/v3"),
+            ("https://notghe.com", "https://notghe.com/api/v3"),
+        ] {
+            assert_eq!(GitHub::enterprise(web, None).unwrap().api, api);
         }
     }
 

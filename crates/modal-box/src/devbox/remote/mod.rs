@@ -35,7 +35,8 @@ pub trait Remote: Debug + Send + Sync {
         app: &'a App,
     ) -> BoxFuture<'a, Result<Image>>;
 
-    /// Brings the baked copy in a new box up to date. An error ends the box.
+    /// Brings the baked copy in a new box up to date. An error ends the box, unless it is
+    /// [`Transient`](super::Transient) and a later try succeeds.
     fn update<'a>(
         &'a self,
         container: &'a Container,
@@ -49,11 +50,6 @@ pub trait Remote: Debug + Send + Sync {
         ready(Ok(())).boxed()
     }
 }
-
-/// A [`Remote`]'s error that may pass, so that a build is tried again.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Transient(pub String);
 
 /// Runs a command of ours, and fails with its stderr unless it succeeds.
 pub(super) async fn check(command: Command) -> Result<()> {

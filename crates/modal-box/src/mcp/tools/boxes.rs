@@ -70,5 +70,11 @@ async fn create_box(engine: Engine, Create { repo }: Create) -> Result<Reply> {
 
 fn details(devbox: &DevBox) -> Value {
     let repo = devbox.repo();
-    json!({ "sandbox_id": devbox.id(), "repo": repo.name(), "workdir": repo.workdir() })
+    let mut details = json!({ "sandbox_id": devbox.id(), "repo": repo.name() });
+    if repo.is_declared() {
+        details["workdir"] = repo.workdir().into();
+    } else {
+        details["declared"] = false.into();
+    }
+    details
 }

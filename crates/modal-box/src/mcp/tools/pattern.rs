@@ -1,6 +1,6 @@
 //! Turns ripgrep's patterns into POSIX extended ones over bytes, which every `grep -E` reads alike.
 
-use std::{convert::Infallible, ops::RangeInclusive};
+use std::{collections::BTreeSet, convert::Infallible, ops::RangeInclusive};
 
 use anyhow::{Result, bail, ensure};
 use globset::GlobBuilder;
@@ -39,11 +39,29 @@ pub fn from_glob(glob: &str, excludes: bool) -> Result<Vec<u8>> {
     let within = if glob.ends_with('/') { "**" } else { "" };
     // The search script keeps each path on one line in the same way.
     let glob = format!("{depth}{}{within}", glob.trim_start_matches("./").replace('\n', "\u{1}"));
-    let glob = GlobBuilder::new(&glob).literal_separator(true).empty_alternates(true).build()?;
-    match glob.regex().strip_suffix('$').filter(|_| excludes) {
-        Some(start) => translate(&format!("{start}(?:/|$)")),
-        None => translate(glob.regex()),
+    let (regexes, errors): (Vec<_>, Vec<_>) =
+        readings(&glob).iter().map(|it| glob_regex(it, excludes)).partition(Result::is_ok);
+    let regexes = if regexes.is_empty() { errors } else { regexes };
+    translate(&regexes.into_iter().collect::<Result<Vec<_>>>()?.join("|"))
+}
+
+/// What a glob may mean. Brackets are a class, but web frameworks also put them in names, as in
+/// `app/[id]/page.tsx`. So they also match themselves: in the directories, or everywhere.
+fn readings(glob: &str) -> BTreeSet<String> {
+    let literal = |text: &str| text.replace('[', r"\[").replace(']', r"\]");
+    let (directories, name) = glob.split_at(glob.rfind('/').unwrap_or(0));
+    if glob.contains('\\') {
+        return [glob.into()].into();
     }
+    [glob.into(), literal(directories) + name, literal(glob)].into()
+}
+
+fn glob_regex(glob: &str, excludes: bool) -> Result<String> {
+    let glob = GlobBuilder::new(glob).literal_separator(true).empty_alternates(true).build()?;
+    Ok(match glob.regex().strip_suffix('$').filter(|_| excludes) {
+        Some(start) => format!("(?:{start}(?:/|$))"),
+        None => format!("(?:{})", glob.regex()),
+    })
 }
 
 fn check_size(pattern: &str) -> Result<()> {

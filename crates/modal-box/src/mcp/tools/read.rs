@@ -18,9 +18,10 @@ struct Read {
     /// The absolute path of a file or a directory.
     file_path: String,
     /// The first line to show, counted from 1.
-    #[schemars(range(min = 1))]
+    #[schemars(range(min = 1, max = u32::MAX))]
     offset: Option<u32>,
     /// How many lines to show. Default: 2000.
+    #[schemars(range(max = u32::MAX))]
     limit: Option<u32>,
 }
 

@@ -7,6 +7,7 @@ window() {
     fi
 }
 if [ -d "$1" ]; then
+    # shellcheck disable=SC2012
     ls -A1p "$1/" | window "$@"
 elif [ -f "$1" ]; then
     window "$@" < "$1"

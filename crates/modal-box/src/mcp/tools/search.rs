@@ -20,6 +20,7 @@ struct Glob {
     /// The id from create_sandbox.
     sandbox_id: String,
     /// A glob such as `*.py` (at any depth) or `src/**/*.{ts,tsx}`.
+    #[schemars(length(min = 1))]
     pattern: String,
     /// The directory to search. Default: the box's working directory.
     path: Option<String>,
@@ -76,19 +77,20 @@ impl Search<'_> {
         let (excludes, glob) =
             self.glob.strip_prefix('!').map_or((false, self.glob), |it| (true, it));
         let path = devbox.resolve(self.path.unwrap_or_default());
-        let (root, glob) = match split_outside(glob) {
-            Some((root, rest)) => {
-                (Path::new(&path).join(root).display().to_string(), format!("./{rest}"))
+        let (start, glob) = match split_directories(glob, excludes) {
+            Some((directories, rest)) => {
+                let start = Path::new(&path).join(directories.trim_start_matches("./"));
+                (start.display().to_string(), format!("./{rest}"))
             }
-            None => (path, glob.into()),
+            None => (path.clone(), glob.into()),
         };
         let names = pattern::from_glob(&glob, excludes).context("invalid glob")?;
         let keep = if excludes { "-Ev" } else { "-E" };
         let mode = if self.lines.is_some() { "lines" } else { "paths" };
         let input = [&names[..], b"\n", self.lines.as_deref().unwrap_or_default(), b"\n"].concat();
         let command = script(devbox, include_str!("search.sh")).input(input);
-        let command = command.args([mode, &root, keep, &(MAX_BYTES + 1).to_string()]);
-        let failed = || format!("cannot search {root}");
+        let command = command.args([mode, &path, keep, &(MAX_BYTES + 1).to_string(), &start]);
+        let failed = || format!("cannot search {path}");
         let output = succeed(devbox, command).await.with_context(failed)?;
 
         let (problem, is_cut) = (complaints(&output), output.stdout.len() > MAX_BYTES);
@@ -115,10 +117,13 @@ impl Search<'_> {
     }
 }
 
-/// The leading directories of a glob that leads out of the path searched, and the rest of it.
-fn split_outside(glob: &str) -> Option<(&str, &str)> {
-    let leads_out = |start: &&str| start.starts_with('/') || start.starts_with("../");
-    let fixed = glob.split(['*', '?', '[', '{', '\\']).next().filter(leads_out)?;
+/// The directories that a glob names at its start, and the rest of it. The search begins there, so
+/// that it also looks into an ignored directory that is asked for by name.
+fn split_directories(glob: &str, excludes: bool) -> Option<(&str, &str)> {
+    let leads_out = glob.starts_with('/') || glob.starts_with("../");
+    let is_anchored = glob.trim_end_matches('/').contains('/');
+    let fixed = glob.split(['*', '?', '[', '{', '\\']).next();
+    let fixed = fixed.filter(|_| leads_out || is_anchored && !excludes)?;
     Some(glob.split_at(fixed.rfind('/')? + 1))
 }
 

@@ -3,3 +3,4 @@
 mod manual;
 pub mod private;
 mod public;
+mod search;

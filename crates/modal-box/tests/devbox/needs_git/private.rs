@@ -23,7 +23,7 @@ use crate::support::{
 const READ_TOKEN: &str = "ghs_1_canary.read-token";
 const WRITE_TOKEN: &str = "ghs_1_canary.write-token";
 const LOOKUP: &str = "/repos/private/app/installation";
-const PURCHASE: &str = "/app/installations/7/access_tokens";
+const GRANT: &str = "/app/installations/7/access_tokens";
 
 struct Setup {
     world: World,
@@ -75,7 +75,7 @@ async fn setup(keys: &str) -> Setup {
     for (access, token) in [("read", READ_TOKEN), ("write", WRITE_TOKEN)] {
         let scope = json!({ "repositories": ["app"], "permissions": { "contents": access } });
         let grant = ResponseTemplate::new(201).set_body_json(json!({ "token": token }));
-        call("POST", PURCHASE).and(body_json(scope)).respond_with(grant).mount(&api).await;
+        call("POST", GRANT).and(body_json(scope)).respond_with(grant).mount(&api).await;
     }
     let vars = [
         ("GITHUB_SERVER_URL", &*git.url),
@@ -191,11 +191,11 @@ async fn githubs_refusals_are_explained_and_its_outages_retried() {
     for (route, status, body, cause) in [
         (LOOKUP, 404, json!({ "message": "Not Found" }), "install the App"),
         (LOOKUP, 401, json!({ "message": "Bad JWT" }), "Bad JWT; check the App's id and key"),
-        (PURCHASE, 403, json!({ "message": "rate limit exceeded" }), "rate limit exceeded"),
-        (PURCHASE, 422, json!({}), "Contents permission"),
-        (PURCHASE, 201, json!("canary"), "not in the documented form"),
-        (PURCHASE, 201, json!({ "token": "canary\nhost=x" }), "more than printable ASCII"),
-        (PURCHASE, 201, json!({ "token": "x".repeat(2 << 20) }), "its reply is over"),
+        (GRANT, 403, json!({ "message": "It is suspended" }), "It is suspended"),
+        (GRANT, 422, json!({}), "Contents permission"),
+        (GRANT, 201, json!("canary"), "not in the documented form"),
+        (GRANT, 201, json!({ "token": "canary\nhost=x" }), "more than printable ASCII"),
+        (GRANT, 201, json!({ "token": "x".repeat(2 << 20) }), "its reply is over"),
     ] {
         once(route, status, body).await;
         let failure = world.run(&["prebake"]).await;
@@ -245,4 +245,54 @@ async fn github_is_not_asked_again_during_a_rate_limit() {
         assert_has(error, "its rate limit allows no request before 20");
     }
     assert_eq!(api.received_requests().await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs Git"]
+async fn a_short_rate_limit_is_waited_out() {
+    let Setup { world, api, .. } = setup("private = true").await;
+    let limit = ResponseTemplate::new(403).insert_header("retry-after", "1");
+    Mock::given(path(GRANT))
+        .respond_with(limit)
+        .up_to_n_times(1)
+        .with_priority(1)
+        .mount(&api)
+        .await;
+    assert_has(world.succeed(&["prebake"]).await.stderr, "waiting for GitHub's rate limit");
+}
+
+#[tokio::test]
+#[ignore = "needs Git"]
+async fn a_token_that_is_not_valid_yet_and_a_brief_outage_are_retried() {
+    let Setup { world, git, repository, api, .. } = setup("private = true").await;
+    // A look at the latest commit takes two requests, and then comes the clone.
+    git.failing(&[401, 404, 200, 200, 401], world.succeed(&["prebake"])).await;
+    repository.commit("version", "2");
+    let outage = Mock::given(path(LOOKUP)).respond_with(ResponseTemplate::new(502));
+    outage.up_to_n_times(1).with_priority(1).mount(&api).await;
+    let (agent, _server) = world.agent().await;
+    let agent = git.failing(&[401, 200, 200, 502], agent.in_new_box()).await;
+    assert_eq!(agent.bash("cat version").await, "2");
+}
+
+#[tokio::test]
+#[ignore = "needs Git"]
+async fn a_box_stays_logged_in_after_a_refusal_under_both_spellings() {
+    let Setup { world, git, repository, api: _api, .. } = setup("private = true").await;
+    let (agent, _server) = world.agent().await;
+    let agent = agent.in_new_box().await;
+    assert_has(git.failing(&[401], agent.bash("git fetch")).await, "Authentication failed");
+    for url in [&repository.url, repository.url.trim_end_matches(".git")] {
+        assert_has(agent.bash(&format!("git ls-remote {url}")).await, "refs/heads/trunk");
+    }
+}
+
+#[tokio::test]
+async fn an_api_address_without_its_server_is_refused() {
+    let world = World::with_boxes("[[box.app.layer]]\ngithub = \"acme/app\"").await;
+    let project = Project::open(world.path("project")).unwrap();
+    let with =
+        |api: &str| project.registry_with(&|name| (name == "GITHUB_API_URL").then(|| api.into()));
+    assert_has(with("https://git.example.com/api/v3").unwrap_err(), "set GITHUB_SERVER_URL");
+    assert!(with("https://api.github.com/").is_ok());
 }

@@ -78,7 +78,7 @@ async fn a_source_joins_what_an_earlier_layer_left_in_its_directory() {
 #[ignore = "needs Git"]
 async fn a_failed_update_ends_the_box() {
     let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
-    declare(&world, &repository.url, "");
+    declare(&world, &repository.url, "ref = \"trunk\"");
     world.succeed(&["prebake"]).await;
     repository.git(&["branch", "-m", "renamed"]);
     let (agent, _server) = world.agent().await;
@@ -111,5 +111,35 @@ async fn searches_skip_what_git_ignores_unless_asked() {
         let mut found: Vec<_> = found.lines().collect();
         found.sort();
         assert_eq!(found.join(" "), expected, "{path}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs Git"]
+async fn a_box_follows_the_repository_to_a_new_default_branch() {
+    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    declare(&world, &repository.url, "");
+    world.succeed(&["prebake"]).await;
+    repository.git(&["checkout", "-b", "main"]);
+    assert_eq!(state_of_new_box(&world).await, "11main\n");
+    repository.commit("version", "2");
+    repository.git(&["branch", "-D", "trunk"]);
+    let (agent, _server) = world.agent().await;
+    let state = agent.in_new_box().await.bash("cat built version; git status -sb -uno").await;
+    assert_eq!(state, "12## main...origin/main\n");
+}
+
+#[tokio::test]
+#[ignore = "needs Git"]
+async fn a_commit_has_an_author_and_the_images_own_wins() {
+    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    for (step, author) in [
+        ("true", "modalbox modalbox@localhost\n"),
+        ("git config --system user.name Team", "Team modalbox@localhost\n"),
+    ] {
+        declare(&world, &repository.url, &format!("[[box.app.layer]]\nrun = [\"{step}\"]"));
+        let (agent, _server) = world.agent().await;
+        let commit = "git commit -qm empty --allow-empty && git log -1 --format='%an %ae'";
+        assert_eq!(agent.in_new_box().await.bash(commit).await, author);
     }
 }

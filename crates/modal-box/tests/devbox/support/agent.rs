@@ -106,15 +106,27 @@ impl Agent {
         json!({ "name": tool, "arguments": arguments })
     }
 
-    async fn start(&self, method: &str, params: Value) -> (u64, oneshot::Receiver<Value>) {
-        let (id, (sender, reply)) =
-            (self.next_id.fetch_add(1, Ordering::Relaxed), oneshot::channel());
-        self.waiting.lock().await.insert(id, sender);
+    /// Sends a line as it is, but for `ID`, and returns the reply.
+    pub async fn request_raw(&self, line: &str) -> Value {
+        let (id, reply) = self.expect_reply().await;
+        self.send(line.replace("ID", &id.to_string())).await;
+        reply.await.unwrap()
+    }
+
+    pub async fn start(&self, method: &str, params: Value) -> (u64, oneshot::Receiver<Value>) {
+        let (id, reply) = self.expect_reply().await;
         self.send(json!({ "jsonrpc": "2.0", "id": id, "method": method, "params": params })).await;
         (id, reply)
     }
 
-    async fn send(&self, message: Value) {
+    async fn expect_reply(&self) -> (u64, oneshot::Receiver<Value>) {
+        let (id, (sender, reply)) =
+            (self.next_id.fetch_add(1, Ordering::Relaxed), oneshot::channel());
+        self.waiting.lock().await.insert(id, sender);
+        (id, reply)
+    }
+
+    async fn send(&self, message: impl std::fmt::Display) {
         self.input.lock().await.write_all(format!("{message}\n").as_bytes()).await.unwrap();
     }
 }
@@ -138,4 +150,19 @@ async fn deliver(output: impl AsyncRead + Unpin, waiting: Waiting) {
 fn text(result: Value, is_error: bool) -> String {
     assert_eq!(result["isError"], is_error, "{result}");
     result["content"][0]["text"].as_str().unwrap().into()
+}
+
+/// Requests that cannot be decoded, each with its id last, and what the reply must name.
+pub fn unreadable_requests() -> [(String, &'static str); 5] {
+    let write = |content: &str| {
+        let params = format!(r#"{{"name":"write","arguments":{{"content":{content}}}}}"#);
+        format!(r#"{{"method":"tools/call","params":{params},"jsonrpc":"2.0","id":ID}}"#)
+    };
+    [
+        (write(r#""cut \ud83d""#), "half of a surrogate pair"),
+        (write(r#""\ude00 cut""#), "half of a surrogate pair"),
+        (write(&format!("\"{}\"", "x".repeat(17 << 20))), "over the limit of 16 MiB"),
+        (write(&format!("{}{}", "[".repeat(200), "]".repeat(200))), "recursion limit"),
+        (r#"{"method":"ping","id":ID}"#.into(), "cannot read the request"),
+    ]
 }

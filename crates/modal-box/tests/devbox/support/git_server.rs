@@ -1,6 +1,7 @@
 //! Git's own smart HTTP server on loopback. Repositories under `private/` demand a token.
 
 use std::{
+    collections::VecDeque,
     path::PathBuf,
     process::{Command, Stdio},
     sync::{Arc, Mutex},
@@ -21,6 +22,8 @@ pub struct GitServer {
     pub url: String,
     root: Arc<TempDir>,
     tokens: Arc<Mutex<Vec<String>>>,
+    /// The answers to the next requests that would succeed. 200 lets one through.
+    statuses: Arc<Mutex<VecDeque<u16>>>,
 }
 
 /// A repository of the server, which is its own working tree.
@@ -33,7 +36,8 @@ impl GitServer {
     pub async fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let server = Self { url, root: TempDir::new().unwrap().into(), tokens: Arc::default() };
+        let (tokens, statuses) = Default::default();
+        let server = Self { url, root: TempDir::new().unwrap().into(), tokens, statuses };
         let router = Router::new().fallback(backend).with_state(server.clone());
         tokio::spawn(axum::serve(listener, router).into_future());
         server
@@ -44,6 +48,14 @@ impl GitServer {
         let login = |token| BASE64_STANDARD.encode(format!("x-access-token:{token}"));
         *self.tokens.lock().unwrap() =
             tokens.iter().map(|it| format!("Basic {}", login(it))).collect();
+    }
+
+    /// Answers the next requests with these statuses while `work` runs, which must use them all.
+    pub async fn failing<T>(&self, statuses: &[u16], work: impl Future<Output = T>) -> T {
+        self.statuses.lock().unwrap().extend(statuses);
+        let result = work.await;
+        assert!(self.statuses.lock().unwrap().is_empty());
+        result
     }
 
     /// Makes `owner/name`, with the file `version` holding `1` on the branch `trunk`.
@@ -84,8 +96,11 @@ async fn backend(
 ) -> Response<Body> {
     let header = |name| headers.get(name).map_or("", |value| value.to_str().unwrap());
     let is_known = server.tokens.lock().unwrap().iter().any(|it| it == header("authorization"));
-    if uri.path().starts_with("/private/") && !is_known {
-        let refusal = Response::builder().status(401).header("www-authenticate", "Basic realm=git");
+    let is_refused = uri.path().starts_with("/private/") && !is_known;
+    let status = if is_refused { Some(401) } else { server.statuses.lock().unwrap().pop_front() };
+    if let Some(status) = status.filter(|status| *status != 200) {
+        let refusal =
+            Response::builder().status(status).header("www-authenticate", "Basic realm=git");
         return refusal.body(Body::empty()).unwrap();
     }
     let mut git = tokio::process::Command::new("git");

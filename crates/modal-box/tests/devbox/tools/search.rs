@@ -6,6 +6,7 @@ super::in_both_images![
     no_match_is_no_failure_but_a_bad_search_is,
     patterns_mean_what_they_do_to_ripgrep,
     globs_choose_files,
+    brackets_in_a_glob_also_match_themselves,
     no_mark_or_stray_byte_hides_a_match,
     many_results_are_cut_with_a_notice,
     each_of_many_files_is_searched_once_and_in_turn,
@@ -14,7 +15,7 @@ super::in_both_images![
 
 async fn no_match_is_no_failure_but_a_bad_search_is(_: &World, agent: &Agent) {
     assert_eq!(agent.ok("glob", json!({ "pattern": "*" })).await, "No files found");
-    agent.bash("echo needle > log:01.txt; ln -s nowhere dangling; ln -s . loop; ln -s self self; mkfifo pipe; ln -s pipe tap").await;
+    agent.bash("echo needle > log:01.txt; ln -s nowhere dangling; ln -s . loop; ln -s self self; mkfifo pipe; ln -s pipe tap; ln -s log:01.txt twin").await;
     assert_eq!(agent.ok("grep", json!({ "pattern": "needle" })).await, "/work/log:01.txt:1:needle");
     assert_eq!(agent.ok("grep", json!({ "pattern": "absent" })).await, "No matches found");
     for (tool, call, cause) in [
@@ -98,6 +99,20 @@ async fn globs_choose_files(_: &World, agent: &Agent) {
     assert_eq!(agent.ok("grep", call).await, "/work/.github/e.yml:1:x");
     agent.bash("touch 'two\nlines'").await;
     assert_eq!(agent.ok("glob", json!({ "pattern": "two*" })).await, r#""/work/two\nlines""#);
+}
+
+async fn brackets_in_a_glob_also_match_themselves(_: &World, agent: &Agent) {
+    let files = ["app/[id]/page.tsx", "app/[post-id]/a.ts", "app/[[...rest]].js", "app/x/b.ts"];
+    for file in files {
+        agent.ok("write", json!({ "file_path": format!("/work/{file}"), "content": "" })).await;
+    }
+    for (pattern, found) in files.map(|file| (file, file)).into_iter().chain([
+        ("**/[id]/*.[jt]sx", files[0]),
+        (r"app/\[id\]/*", files[0]),
+        ("app/[w-y]/*", files[3]),
+    ]) {
+        assert_eq!(agent.ok("glob", json!({ "pattern": pattern })).await, format!("/work/{found}"));
+    }
 }
 
 async fn no_mark_or_stray_byte_hides_a_match(_: &World, agent: &Agent) {

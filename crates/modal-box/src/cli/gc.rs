@@ -1,0 +1,67 @@
+//! `gc`, which cleans up after runs that were killed.
+
+use std::{cell::Cell, process::ExitCode};
+
+use anyhow::{Result, ensure};
+use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
+use serde_json::json;
+
+use super::{
+    console::{print_json, print_table},
+    exit,
+    leases::{Common, word},
+    project::Connected,
+};
+use crate::{deadlines::NoAnswer, lease::Collected};
+
+const CLAIMS_AT_ONCE: usize = 32;
+
+/// End the sandboxes that killed runs left behind, and drop the claims of those that have ended
+#[derive(Debug, clap::Args)]
+pub(super) struct Gc {
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Gc {
+    pub async fn run(self) -> Result<ExitCode> {
+        let (project, Connected { leases, .. }) = self.common.connect().await?;
+        let (claims, unreadable) = leases.store().claims()?;
+        let (mut names, mut collections) = (Vec::new(), Vec::new());
+        for claim in &claims {
+            names.push((claim.id.clone(), Some(&claim.slug), claim.sandbox_id.as_ref()));
+            collections.push(leases.collect(claim).boxed_local());
+        }
+        for claim in unreadable {
+            names.push((claim.id.clone(), None, None));
+            collections.push(leases.collect_unreadable(claim, &project.settings.app).boxed_local());
+        }
+        let results = run_all(collections).await;
+        leases.store().tidy()?;
+
+        let (mut status, mut objects, mut rows) = (0, Vec::new(), Vec::new());
+        for ((id, slug, sandbox_id), result) in names.into_iter().zip(results) {
+            let result = result.as_ref().map(word).unwrap_or_else(|error| {
+                status = exit::report(error);
+                "failed".into()
+            });
+            objects
+                .push(json!({"id": id, "slug": slug, "sandbox_id": sandbox_id, "result": result}));
+            rows.push([slug.cloned().unwrap_or(id), result]);
+        }
+        if self.common.json { print_json(&objects) } else { print_table(rows) }?;
+        Ok(status.into())
+    }
+}
+
+/// Once Modal has been silent for one claim, those that have not begun fail without waiting too.
+async fn run_all(
+    collections: Vec<LocalBoxFuture<'_, Result<Collected>>>,
+) -> Vec<Result<Collected>> {
+    let is_silent = &Cell::new(false);
+    let guarded = collections.into_iter().map(|collection| async move {
+        ensure!(!is_silent.get(), NoAnswer);
+        collection.await.inspect_err(|error| is_silent.update(|it| it || error.is::<NoAnswer>()))
+    });
+    stream::iter(guarded).buffered(CLAIMS_AT_ONCE).collect().await
+}
