@@ -59,6 +59,7 @@ const FAKE: &[&str] = &[
     "faults",
     "script",
     "auth",
+    "client_version",
     "replay",
     "executor",
     "image",

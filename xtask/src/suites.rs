@@ -12,8 +12,8 @@ use crate::{
     process::{cargo, command, run, run_tests},
     summary::{Counts, Outcome},
     tools::{
-        self, APT, BUSYBOX, CARGO_DENY, CHROMIUM, CURL, GIT, MICROSOCKS, NODE, PYTHON, Program,
-        REGISTRY, SYSTEM_PYTHON, TINYPROXY, UIDMAP,
+        self, APT, BUSYBOX, CARGO_DENY, CHROMIUM, CURL, GIT, IPROUTE, MICROSOCKS, NODE, PYTHON,
+        Program, REGISTRY, SYSTEM_PYTHON, TINYPROXY, UIDMAP,
     },
 };
 
@@ -74,6 +74,7 @@ pub const TESTS: &[Suite] = &[
     },
     Suite { name: "uidmap", needs: &[UIDMAP], body: |f, c| marked("needs_uidmap", f, c) },
     Suite { name: "apt", needs: &[APT], body: |f, c| marked("needs_apt", f, c) },
+    Suite { name: "network", needs: &[IPROUTE, CURL], body: |f, c| marked("needs_iproute", f, c) },
     Suite { name: "dashboard", needs: &[CHROMIUM], body: |f, c| marked("needs_chromium", f, c) },
     Suite { name: "admin-api", needs: &[CURL], body: |f, c| marked("needs_curl", f, c) },
     Suite { name: "modal-cli", needs: &[PYTHON], body: modal_cli },

@@ -52,6 +52,9 @@ pub const CHROMIUM: Program = Program {
 pub const CURL: Program =
     Program { name: "curl", install: "apt-get install curl", probe: ("curl", &["--version"]) };
 
+pub const IPROUTE: Program =
+    Program { name: "ip", install: "apt-get install iproute2", probe: ("ip", &["-Version"]) };
+
 pub const REGISTRY: Program = Program {
     name: "an OCI registry",
     install: "apt-get install docker-registry",

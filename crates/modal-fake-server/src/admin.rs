@@ -33,6 +33,12 @@ struct Advance {
 }
 
 #[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct HostPort {
+    port: u16,
+}
+
+#[derive(Deserialize)]
 struct Newest {
     last: Option<usize>,
 }
@@ -51,6 +57,7 @@ pub(crate) fn routes() -> Router<Arc<Cloud>> {
         )
         .route("/chaos", get(async |cloud: Shared| Json(cloud.faults.chaos_that_fired())))
         .route("/scripts", post(add_script).delete(async |cloud: Shared| cloud.scripts.clear()))
+        .route("/host-ports", post(add_host_port))
         .route("/clock", post(advance_clock))
         .route("/reset", post(async |cloud: Shared| cloud.reset().await.map_err(Refusal)))
 }
@@ -84,6 +91,11 @@ async fn add_fault(cloud: Shared, body: Bytes) -> Done {
 
 async fn add_script(cloud: Shared, body: Bytes) -> Done {
     Ok(cloud.scripts.add(parse(&body)?)?)
+}
+
+async fn add_host_port(cloud: Shared, body: Bytes) -> Done {
+    let HostPort { port } = parse(&body)?;
+    Ok(cloud.gateway.add_host_port(port).await?)
 }
 
 async fn advance_clock(cloud: Shared, body: Bytes) -> Done {

@@ -11,7 +11,9 @@ use crate::{
     Commands, Error, FakeModal, Fault, ImageCache, Images, Script, Setup,
     auth::Auth,
     cloud::{Cloud, Settings},
-    ids, network, server, services,
+    ids,
+    network::{self, HTTP_PROTOCOLS},
+    server, services,
 };
 
 /// Enough to keep one sandbox's output flowing beside other calls, and few for a test to start.
@@ -96,7 +98,14 @@ impl Builder {
     /// Sends what an HTTPS route decrypts for `domain` to this plain HTTP server, and not to the
     /// real one. A test can then see the headers that the route has set.
     pub fn stand_in(mut self, domain: &str, server: SocketAddr) -> Self {
-        self.settings.stand_ins.insert(domain.to_lowercase(), server);
+        self.settings.network.stand_ins.insert(domain.to_lowercase(), server);
+        self
+    }
+
+    /// Lets sandboxes and build steps reach this port of the host's `localhost`, at the same
+    /// address and under their outbound policy. The rest of the host's loopback is out of reach.
+    pub fn host_port(mut self, port: u16) -> Self {
+        self.settings.network.host_ports.insert(port);
         self
     }
 
@@ -124,15 +133,23 @@ impl Builder {
     }
 
     /// Starts the server on threads of its own, so a test that blocks does not hold it up.
-    pub async fn start(self) -> Result<FakeModal, Error> {
-        let tls = self.tls.map(|(chain, key)| network::acceptor(&chain, &key, &["h2", "http/1.1"]));
+    pub async fn start(mut self) -> Result<FakeModal, Error> {
+        let tls = self.tls.map(|(chain, key)| network::acceptor(&chain, &key, &HTTP_PROTOCOLS));
         let tls = tls
             .transpose()
             .map_err(|error| Error::Invalid(format!("bad certificate or key: {error}")))?;
+        self.settings
+            .network
+            .host_ports
+            .iter()
+            .try_for_each(|&port| network::check_host_port(port))?;
         let listen_failed = |cause| Error::Listen { port: self.port, cause };
         let socket = bind(self.port).map_err(listen_failed)?;
         let origin = if tls.is_some() { "https://localhost" } else { "http://127.0.0.1" };
-        let url = format!("{origin}:{}", socket.local_addr()?.port());
+        let port = socket.local_addr()?.port();
+        let url = format!("{origin}:{port}");
+        self.settings.network.server_port = port;
+        self.settings.network.is_tls_only = tls.is_some();
         let cloud = Cloud::new(self.settings, url, Auth::new(self.token), services::names());
 
         let threads =

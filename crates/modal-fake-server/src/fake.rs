@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use tokio::runtime::Runtime;
+use tokio::runtime::{Handle, Runtime};
 
 use crate::{Call, Error, Fault, FaultReport, SandboxView, Script, cloud::Cloud, view};
 
@@ -29,6 +29,8 @@ impl FakeModal {
             ("MODAL_FAKE_ADMIN_URL", self.admin_url()),
             ("MODAL_CONFIG_PATH", "/nonexistent/modal.toml"),
             ("MODAL_DISABLE_API_PROXY", "1"),
+            // Without it, Python before 1.3.2 checks the router's certificate even on the loopback.
+            ("MODAL_TASK_COMMAND_ROUTER_INSECURE", "1"),
         ];
         vars.into_iter().map(|(name, value)| (name.into(), value.into())).collect()
     }
@@ -45,7 +47,22 @@ impl FakeModal {
 
     /// The certificate, in PEM, to trust for tunnels and connect tokens.
     pub fn ca_file(&self) -> Result<PathBuf, Error> {
-        Ok(self.cloud.gateway.authority()?.file.clone())
+        Ok(self.cloud.gateway.ca_file()?)
+    }
+
+    /// The variables with which most programs trust [`Self::ca_file`], besides the roots that they
+    /// trusted before. They name files that go with the server.
+    pub fn trust_vars(&self) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self.cloud.gateway.host_trust_variables()?)
+    }
+
+    /// Like [`Builder::host_port`], for running sandboxes too.
+    pub async fn add_host_port(&self, port: u16) -> Result<(), Error> {
+        // On the server's threads, which must serve the port when the caller's are blocked or gone.
+        let gateway = self.cloud.gateway.clone();
+        let runtime = self.runtime.as_ref().map_or_else(Handle::current, |it| it.handle().clone());
+        let added = runtime.spawn(async move { gateway.add_host_port(port).await });
+        added.await.map_err(std::io::Error::from)?
     }
 
     /// The last 100,000 calls, in the order of their arrival.

@@ -44,6 +44,7 @@ mod admin;
 mod auth;
 mod build;
 mod builder;
+mod client_version;
 mod clock;
 mod cloud;
 mod code;

@@ -11,22 +11,31 @@ use hyper_util::{
 };
 use tokio::{
     io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
+    net::{TcpListener, TcpStream},
+    sync::OnceCell,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use crate::{
-    admin, cloud::Cloud, faults::Link, grpc, network::accept_all, services, storage::transfers,
+    admin,
+    cloud::Cloud,
+    faults::Link,
+    grpc,
+    network::{HTTP_PROTOCOLS, accept_all},
+    services,
+    storage::transfers,
 };
 
 /// The connection's window is the largest there is, so that a stalled stream holds up no other.
 const STREAM_WINDOW_BYTES: u32 = 4 << 20;
 const CONNECTION_WINDOW_BYTES: u32 = (1 << 31) - 1;
 const MAX_FRAME_BYTES: u32 = 1 << 20;
+/// The first byte of a TLS connection, and of no HTTP request.
+const TLS_HANDSHAKE: u8 = 0x16;
 
-/// Never returns.
+/// Never returns. Without `tls`, the port takes plain HTTP, and TLS under the fake's own authority.
 pub(crate) async fn serve(
     cloud: Arc<Cloud>,
     listener: TcpListener,
@@ -36,17 +45,28 @@ pub(crate) async fn serve(
     let routes = transfers::routes().with_state(cloud.transfers.clone());
     let routes = routes.nest(&admin_path, admin::routes()).with_state(cloud.clone());
     let link = Link::new(cloud.faults.clone());
-    let serve = |stream| {
-        let stream = link.carry(stream);
-        let (cloud, routes, tls) = (cloud.clone(), routes.clone(), tls.clone());
+    let own_tls = Arc::new(OnceCell::new());
+    let serve = |stream: TcpStream| {
+        let (cloud, routes, link) = (cloud.clone(), routes.clone(), link.clone());
+        let (tls, own_tls) = (tls.clone(), own_tls.clone());
         async move {
-            match tls {
-                None => connection(cloud, routes, stream).await,
-                Some(tls) => connection(cloud, routes, tls.accept(stream).await.ok()?).await,
-            }
+            let tls = match tls {
+                Some(tls) => tls,
+                None if starts_with_tls(&stream).await => {
+                    let issue = async || cloud.gateway.acceptor("localhost", &HTTP_PROTOCOLS);
+                    own_tls.get_or_try_init(issue).await.ok()?.clone()
+                }
+                None => return connection(cloud, routes, link.carry(stream)).await,
+            };
+            connection(cloud, routes, tls.accept(link.carry(stream)).await.ok()?).await
         }
     };
     accept_all(listener, serve).await;
+}
+
+async fn starts_with_tls(stream: &TcpStream) -> bool {
+    let mut first = [0];
+    stream.peek(&mut first).await.is_ok() && first == [TLS_HANDSHAKE]
 }
 
 async fn connection(

@@ -16,6 +16,10 @@ pub struct Target {
     /// Where --local gets images [default: pull if you named one, else host]
     #[arg(long, requires = "local", value_name = "SOURCE")]
     pub images: Option<ImageSource>,
+
+    /// Let --local sandboxes reach this port of this machine's localhost; may be repeated
+    #[arg(long = "host-port", requires = "local", value_name = "PORT")]
+    pub host_ports: Vec<u16>,
 }
 
 /// Where the embedded fake gets base images.
@@ -61,6 +65,7 @@ impl Target {
             ImageSource::Pull => Images::Pull,
         };
         let builder = environment.into_iter().fold(FakeModal::builder(), Builder::environment);
+        let builder = self.host_ports.iter().copied().fold(builder, Builder::host_port);
         let fake = builder.images(images).without_journal().start().await?;
         let client = build(Client::builder().vars(fake.vars()), environment)?;
         Ok(Connection { client, _fake: Some(fake) })

@@ -25,12 +25,13 @@ struct Store {
 }
 
 impl Store {
-    async fn start(length: usize) -> (Arc<Self>, impl Fn(&str) -> String) {
+    async fn start(modal: &Modal, length: usize) -> (Arc<Self>, impl Fn(&str) -> String + use<>) {
         let (bytes, requests, release) = (noise(length), Mutex::default(), Semaphore::new(0));
         let (store, listener) =
             (Arc::new(Self { bytes, requests, release }), TcpListener::bind("127.0.0.1:0"));
         let (serving, listener) = (store.clone(), listener.await.unwrap());
         let address = listener.local_addr().unwrap();
+        modal.fake.add_host_port(address.port()).await.unwrap();
         let server = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Ok((socket, _)) = listener.accept().await {
                 tokio::spawn(serving.clone().answer(BufReader::new(socket)));
@@ -86,7 +87,8 @@ impl Store {
 #[tokio::test]
 #[ignore = "needs curl"]
 async fn needs_curl_parts_come_over_several_connections_and_a_broken_one_resumes() {
-    let (modal, (store, url)) = (Modal::start().await, Store::start(2 * PART + 5).await);
+    let modal = Modal::start().await;
+    let (store, url) = Store::start(&modal, 2 * PART + 5).await;
     let sandbox = modal.sandbox().await;
     let names = ["cut", "whole", "empty", "moved"];
     sandbox.files().fetch(names.map(|name| (format!("/a b/{name}"), url(name)))).await.unwrap();
@@ -100,7 +102,8 @@ async fn needs_curl_parts_come_over_several_connections_and_a_broken_one_resumes
 #[tokio::test]
 #[ignore = "needs curl"]
 async fn needs_curl_a_failure_hides_the_url_and_keeps_the_old_file() {
-    let (modal, (store, url)) = (Modal::start().await, Store::start(10).await);
+    let modal = Modal::start().await;
+    let (store, url) = Store::start(&modal, 10).await;
     let sandbox = modal.sandbox().await;
     sandbox.files().write("/d/file", "old").await.unwrap();
     for (path, kind, requests) in [
@@ -125,7 +128,8 @@ async fn needs_curl_a_failure_hides_the_url_and_keeps_the_old_file() {
 #[tokio::test]
 #[ignore = "needs curl"]
 async fn needs_curl_four_files_go_at_once_and_no_process_shows_a_url() {
-    let (modal, (store, url)) = (Modal::start().await, Store::start(10).await);
+    let modal = Modal::start().await;
+    let (store, url) = Store::start(&modal, 10).await;
     let sandbox = modal.sandbox().await;
     let files = (0..6).map(|number| (format!("/d/{number}"), url(&format!("held-{number}"))));
     let look = async {

@@ -16,17 +16,16 @@ on_both_backends!(
     a_sidecar_gets_its_sandboxs_limits_unless_told_otherwise
 );
 
-async fn server() -> MockServer {
+async fn server(modal: &Modal) -> MockServer {
     let server = MockServer::builder().start().await;
     Mock::given(any()).respond_with(ResponseTemplate::new(204)).mount(&server).await;
+    modal.fake.add_host_port(server.address().port()).await.unwrap();
     server
 }
 
-/// Goes through the sandbox's proxy if it has one, as any HTTP client would.
 async fn reaches(sandbox: &Container, server: &MockServer) -> bool {
-    let script = r#"to=${http_proxy:-$1}; to=${to#http://}; to=${to%/}
-        exec 3<> "/dev/tcp/${to%:*}/${to##*:}"
-        printf 'GET http://%s/ HTTP/1.1\r\nHost: %s\r\n\r\n' "$1" "$1" >&3
+    let script = r#"exec 3<> "/dev/tcp/${1%:*}/${1##*:}"
+        printf 'GET / HTTP/1.1\r\nHost: %s\r\n\r\n' "$1" >&3
         head -n 1 <&3"#;
     let command =
         sandbox.command("bash").args(["-ec", script, "bash", &server.address().to_string()]);
@@ -34,7 +33,7 @@ async fn reaches(sandbox: &Container, server: &MockServer) -> bool {
 }
 
 async fn a_blocked_network_is_blocked(modal: &Modal) {
-    let server = server().await;
+    let server = server(modal).await;
     assert!(reaches(&*modal.sandbox().await, &server).await);
     let blocked = modal.create(SandboxOptions::new().block_network()).await;
     assert!(!reaches(&blocked, &server).await);
@@ -42,7 +41,7 @@ async fn a_blocked_network_is_blocked(modal: &Modal) {
 }
 
 async fn an_allowlist_can_be_changed(modal: &Modal) {
-    let server = server().await;
+    let server = server(modal).await;
     let sandbox = modal.create(SandboxOptions::new().allow_cidrs(["127.0.0.1/32"])).await;
     assert!(reaches(&sandbox, &server).await);
     let elsewhere = Policy::closed().allow_cidrs(["127.0.0.2/32"]).allow_domains(["allowed.test"]);
@@ -55,7 +54,7 @@ async fn an_allowlist_can_be_changed(modal: &Modal) {
 }
 
 async fn a_renewal_keeps_the_limits(modal: &Modal) {
-    let (server, runtime) = (server().await, modal.runtime());
+    let (server, runtime) = (server(modal).await, modal.runtime());
     let old = runtime.launch().configure(|it| it.allow_cidrs(["127.0.0.1/32"])).await.unwrap();
     assert!(reaches(&old, &server).await);
     old.set_outbound_policy(Policy::closed()).await.unwrap();
@@ -91,14 +90,16 @@ async fn a_sidecar_gets_its_sandboxs_limits_unless_told_otherwise(modal: &Modal)
     assert!(sent(&found, &plain.clone().allow_cidrs([""; 0])).await.contains("ALLOWLIST"));
 }
 
-/// The fake has no private network, so the test names the address. Being blocked, it asks no DNS.
 #[tokio::test]
-async fn the_private_address_is_that_of_modals_host_name() {
+async fn only_a_sandbox_on_the_private_network_has_a_private_address() {
     let modal = Modal::start().await;
-    let sandbox = modal.create(SandboxOptions::new().block_network()).await;
-    refused!(sandbox.private_address().await, Error::InvalidInput { .. });
-    sandbox.files().write_in_place("/etc/hosts", "fd00::7 i6pn.modal.local\n").await.unwrap();
-    assert_eq!(sandbox.private_address().await.unwrap().to_string(), "fd00::7");
+    refused!(modal.sandbox().await.private_address().await, Error::InvalidInput { .. });
+    let member = async || {
+        let sandbox = modal.create(SandboxOptions::new().private_network()).await;
+        sandbox.private_address().await.unwrap()
+    };
+    let (one, other) = (member().await, member().await);
+    assert!(one.is_unique_local() && one != other, "{one} {other}");
 }
 
 fn route() -> HttpsRoute {
@@ -116,7 +117,9 @@ async fn needs_curl_a_route_sets_headers_that_the_sandbox_never_holds() {
             ResponseTemplate::new(200).set_body_string(values.join("|"))
         };
         Mock::given(any()).respond_with(echo).mount(&server).await;
-        let fake = FakeModal::builder().stand_in("a.api.test", *server.address());
+        let fake = FakeModal::builder()
+            .stand_in("a.api.test", *server.address())
+            .host_port(server.address().port());
         let modal = Modal::with(fake.start().await.unwrap(), backend);
         let secret = match backend {
             Backend::V1 => modal.client.create_secret("key", [("KEY", "canary")]).await.unwrap(),

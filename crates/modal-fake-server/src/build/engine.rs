@@ -6,6 +6,7 @@ use super::Bases;
 use crate::{
     executor::Executor,
     modes::{Commands, Images},
+    network::Gateway,
     pull::Puller,
     storage::Contents,
     store::Store,
@@ -16,6 +17,7 @@ pub(crate) struct Engine {
     pub images: Images,
     pub store: Arc<Store>,
     pub executor: Arc<Executor>,
+    pub gateway: Arc<Gateway>,
     pub contents: Arc<Contents>,
     pub puller: Puller,
     pub bases: Bases,

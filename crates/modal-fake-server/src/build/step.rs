@@ -5,8 +5,9 @@ use std::{fs::File, io, path::PathBuf, sync::Arc};
 use super::{Build, Engine, Image, Recipe};
 use crate::{
     Commands,
-    executor::{Network, Program, Spawn, Stdio, Tree},
+    executor::{Program, Spawn, Stdio, Tree},
     model::Variables,
+    network::NetworkSpec,
 };
 
 pub(super) struct Step<'a> {
@@ -40,11 +41,12 @@ impl Step<'_> {
             None => (None, None),
             Some(Source::Directory(path)) => (Some(File::open(path)?), None),
             Some(Source::Image(tree)) => {
-                let holder = executor.start(tree, Network::Host).await?;
+                let holder = executor.start_offline(tree).await?;
                 (Some(holder.read("/").await?), Some(holder))
             }
         };
-        let container = executor.start(&image.tree, Network::Host).await?;
+        let network = engine.gateway.create(NetworkSpec::default());
+        let container = network.start(executor, &image.tree).await?;
         let mut volumes = Vec::new();
         for volume in &recipe.volumes {
             volumes.push(volume.attach(executor, &container).await?);

@@ -4,7 +4,7 @@ mod logs;
 mod sandboxes;
 mod seed;
 
-use std::{collections::HashMap, net::SocketAddr, sync::Arc};
+use std::sync::Arc;
 
 pub(crate) use logs::{LogBatch, LogQuery};
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -19,7 +19,7 @@ use crate::{
     faults::Faults,
     journal::Journal,
     model::Model,
-    network::Gateway,
+    network::{Gateway, GatewaySettings},
     pull::Puller,
     replay::Replay,
     runner::{Host, Runner},
@@ -41,8 +41,7 @@ pub(crate) struct Settings {
     pub is_journal_off: bool,
     /// Those that exist from the start, besides the default.
     pub environments: Vec<String>,
-    /// Where decrypted requests go, by domain, in place of the real server.
-    pub stand_ins: HashMap<String, SocketAddr>,
+    pub network: GatewaySettings,
 }
 
 pub(crate) struct Cloud {
@@ -77,7 +76,7 @@ impl Cloud {
         let (clock, store) = (Clock::new(settings.has_manual_clock), Arc::<Store>::default());
         let (faults, scripts) = (Arc::new(Faults::new(methods)), Arc::<Scripts>::default());
         let executor = Arc::new(Executor::new(store.clone()));
-        let gateway = Arc::new(Gateway::new(store.clone(), settings.stand_ins.clone()));
+        let gateway = Gateway::new(settings.network.clone(), store.clone());
         let contents = Arc::new(Contents::new(store.clone()));
         let cache = settings.image_cache.clone();
         let engine = Engine {
@@ -85,6 +84,7 @@ impl Cloud {
             images,
             store: store.clone(),
             executor: executor.clone(),
+            gateway: gateway.clone(),
             contents: contents.clone(),
             puller: Puller::new(commands, cache, store.clone(), executor.clone()),
             bases: Bases::default(),
@@ -94,7 +94,6 @@ impl Cloud {
             clock: clock.clone(),
             store: store.clone(),
             executor: executor.clone(),
-            gateway: gateway.clone(),
             faults: faults.clone(),
             scripts: scripts.clone(),
         });
@@ -137,6 +136,7 @@ impl Cloud {
             self.runner.clear()
         };
         stopping.await;
+        self.gateway.reset().await;
         self.contents.clear();
         self.replay.clear();
         self.journal.clear();

@@ -12,6 +12,7 @@ use crate::{
     error::failed,
     ids::{self, Backend},
     model::{Ending, Model, Owner, Sandbox, Tags, Variables, check},
+    network::NetworkSpec,
     runner::{GuestNetwork, GuestSpec, MAIN, Task, TaskEnd, TaskSpec},
     tunnels::open_tunnel,
     workspace::Workspace,
@@ -24,7 +25,7 @@ pub(crate) struct NewSandbox {
     pub definition: api::Sandbox,
     pub tags: Tags,
     pub env: Variables,
-    pub network: GuestNetwork,
+    pub network: NetworkSpec,
 }
 
 impl Cloud {
@@ -56,11 +57,9 @@ impl Cloud {
         env: Variables,
     ) -> Result<String, Status> {
         check::name("container", name)?;
-        let network = match task.main.network {
-            GuestNetwork::Host => GuestNetwork::Host,
-            _ => GuestNetwork::Of(task.main.clone()),
-        };
+        let network = GuestNetwork::Of(task.main.clone());
         let spec = guest_spec(&self.workspace(), name, definition, env, network, self.clock.now())?;
+        task.main.network().add_sidecar(name, definition.network_access.as_ref()).await?;
         task.add_sidecar(spec).await
     }
 
@@ -79,7 +78,8 @@ impl Cloud {
     fn register_sandbox(&self, id: String, new: NewSandbox) -> Result<Arc<Task>, Status> {
         let NewSandbox { backend, app_id, definition, tags, mut env, network } = new;
         check::sandbox(&definition, backend)?;
-        let task_id = ids::task(backend);
+        let (task_id, network) =
+            (ids::task(backend), GuestNetwork::Own(self.gateway.create(network)));
         env.insert("MODAL_SANDBOX_ID".into(), id.clone());
         env.insert("MODAL_TASK_ID".into(), task_id.clone());
         env.insert("MODAL_IMAGE_ID".into(), definition.image_id.clone());

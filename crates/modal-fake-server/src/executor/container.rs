@@ -1,17 +1,19 @@
 //! The server's handles on a container and on its processes.
 
 use std::{
+    collections::BTreeMap,
     fs::File,
-    io,
+    io::{self, Write},
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     os::fd::{AsFd, BorrowedFd, OwnedFd},
-    sync::Arc,
+    sync::{Arc, Weak},
 };
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     net::{TcpListener, TcpSocket, TcpStream, unix::pipe},
 };
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Channel, Exit, Mount, OpenMode, Spawn, View, protocol::Request};
 
@@ -22,7 +24,15 @@ const MAX_LINE_BYTES: u64 = 4096;
 pub(crate) struct Container {
     channel: Arc<Channel>,
     pub view: View,
+    /// The variables that a command gets unless it has its own.
+    pub default_env: Arc<BTreeMap<String, String>>,
+    _end_on_drop: Arc<DropGuard>,
+    ended: CancellationToken,
 }
+
+/// Opens sockets and files in a container, without keeping it alive.
+#[derive(Debug, Clone)]
+pub(crate) struct WeakContainer(Weak<Channel>);
 
 #[derive(Debug)]
 pub(crate) struct Process {
@@ -42,11 +52,30 @@ pub(crate) struct ProcessHandle {
 
 impl Container {
     pub(super) fn new(channel: Channel, view: View) -> Self {
-        Self { channel: Arc::new(channel), view }
+        let ended = CancellationToken::new();
+        Self {
+            channel: Arc::new(channel),
+            view,
+            default_env: Arc::default(),
+            _end_on_drop: Arc::new(ended.clone().drop_guard()),
+            ended,
+        }
+    }
+
+    pub fn downgrade(&self) -> WeakContainer {
+        WeakContainer(Arc::downgrade(&self.channel))
+    }
+
+    /// Cancelled once the container has been stopped or dropped.
+    pub fn ended(&self) -> CancellationToken {
+        self.ended.clone()
     }
 
     /// `source` is the directory that a [`Program::Copy`](super::Program::Copy) reads.
-    pub async fn spawn(&self, command: Spawn, source: Option<&File>) -> io::Result<Process> {
+    pub async fn spawn(&self, mut command: Spawn, source: Option<&File>) -> io::Result<Process> {
+        for (name, value) in self.default_env.iter() {
+            command.env.entry(name.clone()).or_insert_with(|| value.clone());
+        }
         let exit = self.channel.call(&Request::Spawn(command), source.map(AsFd::as_fd)).await?;
         let (pid, pipes) = exit.reply().await?;
         let mut pipes = pipes.into_iter();
@@ -84,17 +113,7 @@ impl Container {
 
     /// Connects to a port on the container's loopback interface.
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
-        match self.socket(false).await?.connect((Ipv4Addr::LOCALHOST, port).into()).await {
-            Ok(stream) => Ok(stream),
-            Err(_) => self.socket(true).await?.connect((Ipv6Addr::LOCALHOST, port).into()).await,
-        }
-    }
-
-    /// Listens on the container's loopback interface.
-    pub async fn listen(&self, port: u16) -> io::Result<TcpListener> {
-        let socket = self.socket(false).await?;
-        socket.bind(SocketAddr::from((Ipv4Addr::LOCALHOST, port)))?;
-        socket.listen(1024)
+        self.downgrade().connect_to_loopback(port).await
     }
 
     /// Returns once all of its processes have ended.
@@ -102,15 +121,49 @@ impl Container {
         self.channel.hang_up();
         // Nothing more is sent on this channel, so this returns when it closes.
         let _ = self.channel.reply::<()>().await;
-    }
-
-    async fn socket(&self, ipv6: bool) -> io::Result<TcpSocket> {
-        let socket = one(self.ask(Request::Socket { ipv6 }, None).await?)?;
-        Ok(TcpSocket::from_std_stream(socket.into()))
+        self.ended.cancel();
     }
 
     async fn ask(&self, request: Request, fd: Option<BorrowedFd<'_>>) -> io::Result<Vec<OwnedFd>> {
         Ok(self.channel.call(&request, fd).await?.reply::<()>().await?.1)
+    }
+}
+
+impl WeakContainer {
+    pub async fn connect(&self, address: SocketAddr) -> io::Result<TcpStream> {
+        let stream = self.socket(address).await?.connect(address).await?;
+        stream.set_nodelay(true).map(|()| stream)
+    }
+
+    pub async fn connect_to_loopback(&self, port: u16) -> io::Result<TcpStream> {
+        match self.connect((Ipv4Addr::LOCALHOST, port).into()).await {
+            Ok(stream) => Ok(stream),
+            Err(_) => self.connect((Ipv6Addr::LOCALHOST, port).into()).await,
+        }
+    }
+
+    pub async fn listen(&self, address: SocketAddr) -> io::Result<TcpListener> {
+        let socket = self.socket(address).await?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(1024)
+    }
+
+    /// Adds to the end of a file, which must exist.
+    pub async fn append(&self, path: &str, text: &str) -> io::Result<()> {
+        let mode = OpenMode { append: true, ..OpenMode::default() };
+        let file = self.ask(Request::Open { path: path.into(), mode }).await?;
+        File::from(file).write_all(text.as_bytes())
+    }
+
+    async fn socket(&self, address: SocketAddr) -> io::Result<TcpSocket> {
+        let socket = self.ask(Request::Socket { ipv6: address.is_ipv6() }).await?;
+        Ok(TcpSocket::from_std_stream(socket.into()))
+    }
+
+    async fn ask(&self, request: Request) -> io::Result<OwnedFd> {
+        let channel = self.0.upgrade().ok_or(io::ErrorKind::BrokenPipe)?;
+        one(channel.call(&request, None).await?.reply::<()>().await?.1)
     }
 }
 

@@ -12,17 +12,19 @@ use std::{
     fs::{self, Permissions},
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, BorrowedFd, OwnedFd},
         unix::fs::{PermissionsExt, symlink},
     },
     path::{Path, PathBuf},
     sync::Arc,
 };
 
-pub(crate) use container::{Container, Process, ProcessHandle};
+pub(crate) use container::{Container, Process, ProcessHandle, WeakContainer};
 #[cfg(target_os = "linux")]
 use linux::{Channel, Helper, StandIn};
-pub(crate) use protocol::{CopyMode, Exit, Import, OpenMode, Program, Spawn, Stdio};
+pub(crate) use protocol::{
+    CopyMode, Exit, Import, Interfaces, OpenMode, Program, Spawn, Stdio, Tun,
+};
 use protocol::{Job, Mounts, Overlay};
 use tokio::sync::OnceCell;
 #[cfg(not(target_os = "linux"))]
@@ -68,15 +70,6 @@ impl From<Layer> for Tree {
     }
 }
 
-/// The network that a container starts in.
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Network<'a> {
-    Host,
-    /// Nothing but a loopback interface.
-    Own,
-    Of(&'a Container),
-}
-
 /// A writable view of a tree, to be attached in a container.
 #[derive(Debug)]
 pub(crate) struct Mount {
@@ -112,20 +105,37 @@ impl Executor {
         Self { store, helper: OnceCell::new(), stand_in: OnceCell::new() }
     }
 
-    pub async fn start(&self, tree: &Tree, network: Network<'_>) -> io::Result<Container> {
-        let (root, view) = self.plan(tree, CEILING, false).await?;
-        let (network, namespace) = match network {
-            Network::Host => (protocol::Network::Host, None),
-            Network::Own => (protocol::Network::Own, None),
-            Network::Of(other) => {
-                (protocol::Network::Joined, Some(other.read("/proc/1/ns/net").await?))
-            }
-        };
-        let job = Job::Container { root, network };
-        let channel =
-            self.helper().await?.channel.call(&job, namespace.as_ref().map(AsFd::as_fd)).await?;
-        channel.reply::<()>().await?;
-        Ok(Container::new(channel, view))
+    /// Starts a container in a new network namespace. Also returns the TUN device, if it has one.
+    pub async fn start(
+        &self,
+        tree: &Tree,
+        interfaces: Interfaces,
+    ) -> io::Result<(Container, Option<OwnedFd>)> {
+        let (container, fds) = self.start_in(tree, interfaces, None).await?;
+        Ok((container, interfaces.tun.map(|_| container::one(fds)).transpose()?))
+    }
+
+    /// Starts a container that has nothing but a loopback interface.
+    pub async fn start_offline(&self, tree: &Tree) -> io::Result<Container> {
+        Ok(self.start(tree, Interfaces::default()).await?.0)
+    }
+
+    /// Starts a container in the network namespace of another.
+    pub async fn start_beside(&self, tree: &Tree, other: &Container) -> io::Result<Container> {
+        let namespace = other.read("/proc/1/ns/net").await?;
+        Ok(self.start_in(tree, Interfaces::default(), Some(namespace.as_fd())).await?.0)
+    }
+
+    /// The inner error says why this system cannot give a container such interfaces.
+    pub async fn try_interfaces(&self, interfaces: Interfaces) -> io::Result<io::Result<()>> {
+        self.helper().await?;
+        Ok(self.run(&Job::TryInterfaces(interfaces), None).await.map(drop))
+    }
+
+    /// Gives a file in `/etc` to every container that starts from now on, whatever its image.
+    pub async fn add_to_etc(&self, name: &str, content: &str) -> io::Result<()> {
+        self.helper().await?;
+        write_in_etc(&self.store.path()?.join(CEILING), name, content)
     }
 
     pub async fn mount(&self, tree: &Tree, read_only: bool) -> io::Result<Mount> {
@@ -188,6 +198,19 @@ impl Executor {
         self.helper.get().into_iter().for_each(Helper::stop);
     }
 
+    async fn start_in(
+        &self,
+        tree: &Tree,
+        interfaces: Interfaces,
+        namespace: Option<BorrowedFd<'_>>,
+    ) -> io::Result<(Container, Vec<OwnedFd>)> {
+        let (root, view) = self.plan(tree, CEILING, false).await?;
+        let helper = self.helper().await?;
+        let channel = helper.channel.call(&Job::Container { root, interfaces }, namespace).await?;
+        let ((), fds) = channel.reply().await?;
+        Ok((Container::new(channel, view), fds))
+    }
+
     async fn run(&self, job: &Job, fd: Option<OwnedFd>) -> io::Result<Vec<OwnedFd>> {
         let call = self.helper().await?.channel.call(job, fd.as_ref().map(AsFd::as_fd)).await?;
         Ok(call.reply::<()>().await?.1)
@@ -239,21 +262,17 @@ impl Executor {
     }
 }
 
-/// What every container has, whatever its image: mount points, `/tmp` and name resolution.
+/// What every container has, whatever its image: mount points, `/tmp` and its host name.
 fn write_ceiling(root: &Path) -> io::Result<()> {
     for name in ["dev", "etc", "proc", "sys", "tmp"] {
         make_directories(&root.join(name))?;
     }
     fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777))?;
-    let of_host = |path| fs::read_to_string(path).unwrap_or_default();
-    for (name, content) in [
-        ("hostname", "modal\n".into()),
-        ("hosts", format!("127.0.0.1 localhost modal\n{}", of_host("/etc/hosts"))),
-        ("resolv.conf", of_host("/etc/resolv.conf")),
-    ] {
-        let path = root.join("etc").join(name);
-        fs::write(&path, content)?;
-        fs::set_permissions(path, Permissions::from_mode(0o644))?;
-    }
-    Ok(())
+    write_in_etc(root, "hostname", "modal\n")
+}
+
+fn write_in_etc(root: &Path, name: &str, content: &str) -> io::Result<()> {
+    let path = root.join("etc").join(name);
+    fs::write(&path, content)?;
+    fs::set_permissions(path, Permissions::from_mode(0o644))
 }

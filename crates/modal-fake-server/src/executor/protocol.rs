@@ -4,6 +4,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     fs, io,
+    net::{Ipv4Addr, Ipv6Addr},
     path::{Path, PathBuf},
 };
 
@@ -14,8 +15,12 @@ pub(crate) use crate::exit::Exit;
 /// Work for the helper, which does each in a process of its own.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Job {
-    /// The reply's channel then takes [`Request`]s, and closes once every process has ended.
-    Container { root: Mounts, network: Network },
+    /// The reply's channel then takes [`Request`]s, and closes once every process has ended. The
+    /// container joins the network namespace that comes with the job, or else gets a new one. The
+    /// reply holds the TUN device, if it has one.
+    Container { root: Mounts, interfaces: Interfaces },
+    /// Sets up a network namespace and drops it, to learn whether this system allows that.
+    TryInterfaces(Interfaces),
     /// Replies with a mount that is not attached anywhere.
     Mount(Mounts),
     /// Replies with a mount of one of the host's paths, which is not attached anywhere.
@@ -75,12 +80,19 @@ pub(super) struct Overlay {
     pub lower: Vec<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) enum Network {
-    Host,
-    Own,
-    /// The namespace that comes with the job.
-    Joined,
+/// What a new network namespace has besides its loopback interface.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Interfaces {
+    /// A TUN device, which is the default route.
+    pub tun: Option<Tun>,
+    /// An address in a /64, on the TUN device or else on the loopback interface.
+    pub ipv6: Option<Ipv6Addr>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Tun {
+    pub address: Ipv4Addr,
+    pub mtu: u16,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -17,6 +17,7 @@ use super::{
 use crate::{
     Code, FaultKind,
     auth::{self, header},
+    client_version,
     cloud::Cloud,
     journal::Recorder,
 };
@@ -109,6 +110,7 @@ async fn handle(
     rest: Replies<Bytes>,
 ) -> Result<Reply, Status> {
     let cloud = call.cloud.clone();
+    client_version::check_supported(&call.headers)?;
     match method.access {
         Access::Router => call.bearer = cloud.auth.check_router_token(&call.headers)?,
         _ => cloud.auth.check_token_pair(&call.headers)?,

@@ -1,10 +1,10 @@
-//! Certificate authorities: that of the tunnels, and one for each sandbox whose traffic is decrypted.
+//! Certificate authorities, whose keys never leave the server's memory.
 
-use std::{fmt, fs, io, path::PathBuf, sync::Arc};
+use std::{fmt, io, sync::Arc};
 
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
-    KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, CidrSubnet, DnType,
+    ExtendedKeyUsagePurpose, GeneralSubtree, IsCa, KeyPair, KeyUsagePurpose, NameConstraints,
 };
 use rustls::{
     ServerConfig,
@@ -13,28 +13,71 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::TUNNEL_HOST;
-use crate::store::Store;
+use super::addresses::{LOOPBACK, MODAL_API_HOSTS};
 
-/// Its own key is thrown away, so it can never vouch for a name but the loopback's.
-pub(crate) struct Authority {
-    /// Its certificate, in PEM.
-    pub file: PathBuf,
-    certificate_pem: String,
-    key_pem: String,
-}
+/// What the fake's own port speaks.
+pub(crate) const HTTP_PROTOCOLS: [&str; 2] = ["h2", "http/1.1"];
+
+pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 impl Authority {
-    pub fn new(store: &Store) -> io::Result<Self> {
-        let signer = Signer::new("modal-fake-server")?;
-        let (certificate_pem, key_pem) = signer.issue(&[TUNNEL_HOST, "127.0.0.1"])?;
-        let file = store.path()?.join("ca.pem");
-        fs::write(&file, signer.certificate_pem())?;
-        Ok(Self { file, certificate_pem, key_pem })
+    /// The only authority that programs on the host are told to trust.
+    pub(super) fn for_loopback() -> io::Result<Self> {
+        let loopback = CidrSubnet::from_addr_prefix(LOOPBACK.addr(), LOOPBACK.prefix_len());
+        let names =
+            [GeneralSubtree::DnsName("localhost".into()), GeneralSubtree::IpAddress(loopback)];
+        Self::new("modal-fake-server", names.into())
     }
 
-    pub fn acceptor(&self, protocol: &str) -> io::Result<TlsAcceptor> {
-        acceptor(&self.certificate_pem, &self.key_pem, &[protocol])
+    /// Lets the fake answer for Modal's API inside containers.
+    pub(super) fn for_modal_api() -> io::Result<Self> {
+        let names = MODAL_API_HOSTS.map(|host| GeneralSubtree::DnsName(host.into()));
+        Self::new("modal-fake-server API", names.into())
+    }
+
+    /// Vouches for any name, and is trusted only by the one sandbox whose traffic it decrypts.
+    pub(super) fn for_decryption() -> io::Result<Self> {
+        Self::new("modal-fake-server sandbox", Vec::new())
+    }
+
+    fn new(name: &str, permitted_subtrees: Vec<GeneralSubtree>) -> io::Result<Self> {
+        let mut root = CertificateParams::default();
+        root.distinguished_name.push(DnType::CommonName, name);
+        root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        root.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+        root.name_constraints =
+            Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
+        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(root, key));
+        issuer.map(Self).map_err(io::Error::other)
+    }
+
+    pub(super) fn certificate(&self) -> &CertificateDer<'static> {
+        self.0.der()
+    }
+
+    pub(super) fn certificate_pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// Serves TLS under a new certificate for these names and addresses.
+    pub fn acceptor(&self, hosts: &[&str], protocols: &[&str]) -> io::Result<TlsAcceptor> {
+        let issue = || {
+            let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
+            let mut leaf = CertificateParams::new(hosts)?;
+            leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+            // Python 3.13 refuses a certificate without it.
+            leaf.use_authority_key_identifier_extension = true;
+            let key = KeyPair::generate()?;
+            Ok::<_, rcgen::Error>((leaf.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
+        };
+        let (certificate, key) = issue().map_err(io::Error::other)?;
+        acceptor(&certificate, &key, protocols)
+    }
+}
+
+impl fmt::Debug for Authority {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Authority")
     }
 }
 
@@ -55,40 +98,31 @@ pub(crate) fn acceptor(
     Ok(Arc::new(config).into())
 }
 
-/// An authority that still has its key.
-pub(super) struct Signer(CertifiedIssuer<'static, KeyPair>);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::network::trust::connector;
 
-impl Signer {
-    pub fn new(name: &str) -> io::Result<Self> {
-        let mut root = CertificateParams::default();
-        root.distinguished_name.push(DnType::CommonName, name);
-        root.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        root.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        let issuer = KeyPair::generate().and_then(|key| CertifiedIssuer::self_signed(root, key));
-        issuer.map(Self).map_err(io::Error::other)
+    async fn vouches_for(authority: &Authority, host: &'static str) -> bool {
+        let (near, far) = tokio::io::duplex(1 << 16);
+        let client = connector([authority.certificate().clone()]).unwrap();
+        let server = authority.acceptor(&[host], &[]).unwrap();
+        tokio::join!(client.connect(host.try_into().unwrap(), near), server.accept(far)).0.is_ok()
     }
 
-    pub fn certificate_pem(&self) -> String {
-        self.0.pem()
-    }
-
-    /// A server's certificate and key, in PEM.
-    pub fn issue(&self, names: &[&str]) -> io::Result<(String, String)> {
-        let issue = || {
-            let mut leaf =
-                CertificateParams::new(names.iter().map(ToString::to_string).collect::<Vec<_>>())?;
-            leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-            // Python 3.13 refuses a certificate without it.
-            leaf.use_authority_key_identifier_extension = true;
-            let key = KeyPair::generate()?;
-            Ok::<_, rcgen::Error>((leaf.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
-        };
-        issue().map_err(io::Error::other)
-    }
-}
-
-impl fmt::Debug for Signer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Signer")
+    #[tokio::test]
+    async fn an_authority_vouches_only_for_its_own_names() {
+        let (loopback, api) =
+            (Authority::for_loopback().unwrap(), Authority::for_modal_api().unwrap());
+        for (host, by_loopback, by_api) in [
+            ("localhost", true, false),
+            ("api.modal.com", false, true),
+            ("example.test", false, false),
+        ] {
+            assert_eq!(vouches_for(&loopback, host).await, by_loopback, "{host}");
+            assert_eq!(vouches_for(&api, host).await, by_api, "{host}");
+        }
+        assert!(vouches_for(&loopback, "127.1.2.3").await);
+        assert!(!vouches_for(&loopback, "192.0.2.1").await);
     }
 }

@@ -1,27 +1,41 @@
-//! Ways into a sandbox's network, and out of it.
+//! A network namespace for each sandbox and build step, and the ways out of it.
+//!
+//! ```text
+//! container -> TUN device -> stack, dns --+
+//!           -> loopback   -> listeners ---+-> outbound (policy) -> a server, the fake, or decrypt
+//!                         -> proxy -------+
+//! ```
+//!
+//! The proxy takes the TUN device's place where this user cannot make one.
 
+mod addresses;
 mod authority;
 mod decrypt;
+mod dns;
 mod gateway;
 mod headers;
+mod listeners;
+mod namespace;
+mod outbound;
 mod policy;
 mod proxy;
 pub(crate) mod relay;
+mod server_name;
+mod spec;
+mod stack;
+mod trust;
 
-use std::{io, net::Ipv4Addr, time::Duration};
+use std::time::Duration;
 
-pub(crate) use authority::{Authority, acceptor};
-pub(crate) use decrypt::install_trust;
-pub(crate) use gateway::Gateway;
+use authority::Authority;
+pub(crate) use authority::{HTTP_PROTOCOLS, acceptor};
+pub(crate) use gateway::{Entrance, Gateway, GatewaySettings, check_host_port};
 pub(crate) use headers::Secrets;
-pub(crate) use policy::{Egress, Policy};
-pub(crate) use proxy::{proxy_variables, start_proxy};
+pub(crate) use namespace::Network;
+pub(crate) use policy::Policy;
+pub(crate) use spec::NetworkSpec;
 use tokio::net::{TcpListener, TcpStream};
 
-/// The name on the tunnels' certificate.
-pub(crate) const TUNNEL_HOST: &str = "localhost";
-/// Tunnels listen on the loopback, so that is where all their traffic comes from.
-pub(crate) const SOURCE_IP: &str = "127.0.0.1";
 /// Out of descriptors, `accept` would fail again at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
 
@@ -39,10 +53,4 @@ where
             Err(_) => tokio::time::sleep(ACCEPT_BACKOFF).await,
         }
     }
-}
-
-pub(crate) async fn free_port() -> io::Result<(TcpListener, u16)> {
-    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-    let port = listener.local_addr()?.port();
-    Ok((listener, port))
 }

@@ -1,24 +1,33 @@
-//! The HTTP proxy that is a sandbox's only way out of a network of its own.
+//! The HTTP proxy that is the way out of a network without a TUN device.
 
-use std::{io, net::IpAddr, sync::Arc};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+    sync::Arc,
+};
 
 use axum::body::Body;
 use http::{Method, Request, Response, Uri};
 use hyper::{body::Incoming, upgrade};
-use tokio::net::{TcpStream, lookup_host};
-use tokio_util::sync::CancellationToken;
+use tokio::{
+    io::{DuplexStream, duplex},
+    net::TcpStream,
+};
 
 use super::{
-    Egress, Gateway, accept_all,
-    decrypt::{self, Interception},
+    Network,
+    addresses::{PRIVATE_HOST, is_private_address},
+    outbound::{self, BUFFER_BYTES},
+    policy::Destination,
     relay,
 };
-use crate::{executor::Container, model::Variables};
+use crate::model::Variables;
 
 /// Above the range from which Linux picks ports, and one that no common server wants.
-const PORT: u16 = 61_128;
+pub(super) const PORT: u16 = 61_128;
+const HTTP_PORT: u16 = 80;
 
-pub(crate) fn proxy_variables(egress: &Egress) -> Variables {
+pub(super) fn variables() -> Variables {
     let url = format!("http://127.0.0.1:{PORT}");
     let settings = [
         ("http_proxy", url.as_str()),
@@ -28,42 +37,26 @@ pub(crate) fn proxy_variables(egress: &Egress) -> Variables {
     let both_cases = |(name, value): (&str, &str)| {
         [name.into(), name.to_uppercase()].map(|name| (name, value.into()))
     };
-    let trust = egress.signer.iter().flat_map(|_| decrypt::trust_variables());
-    settings.into_iter().flat_map(both_cases).chain(trust).collect()
+    settings.into_iter().flat_map(both_cases).collect()
 }
 
-pub(crate) async fn start_proxy(
-    gateway: Arc<Gateway>,
-    container: &Container,
-    egress: Arc<Egress>,
-    stopping: CancellationToken,
-) -> io::Result<()> {
-    let (listener, until) = (container.listen(PORT).await?, stopping.clone());
-    let serve = move |stream| {
-        let (gateway, egress) = (gateway.clone(), egress.clone());
-        until.clone().run_until_cancelled_owned(async move {
-            relay::serve(stream, |it| answer(&gateway, &egress, it)).await
-        })
-    };
-    tokio::spawn(stopping.run_until_cancelled_owned(accept_all(listener, serve)));
-    Ok(())
+pub(super) async fn serve(network: Arc<Network>, client: TcpStream) -> io::Result<()> {
+    relay::serve(client, |request| answer(&network, request)).await
 }
 
 /// A refusal closes the connection, since `curl` would take a 403 for a success.
 async fn answer(
-    gateway: &Arc<Gateway>,
-    egress: &Arc<Egress>,
+    network: &Arc<Network>,
     mut request: Request<Incoming>,
 ) -> io::Result<Response<Body>> {
     let host = request.uri().host().ok_or(io::ErrorKind::InvalidInput)?;
-    let host = host.trim_matches(['[', ']']).to_lowercase();
-    let port = request.uri().port_u16().unwrap_or(80);
-    if request.method() == Method::CONNECT && egress.policy().headers_for(&host, port).is_some() {
-        let (gateway, egress) = (gateway.clone(), egress.clone());
-        tokio::spawn(Interception { gateway, egress, host, port }.serve(upgrade::on(request)));
-        return Ok(Response::default());
-    }
-    let server = dial(egress, &host, port).await?;
+    let (host, port) =
+        (host.trim_matches(['[', ']']), request.uri().port_u16().unwrap_or(HTTP_PORT));
+    let destination = match host.parse::<IpAddr>() {
+        Ok(address) => SocketAddr::new(address, port).into(),
+        Err(_) => Destination::named(host, port),
+    };
+    let server = connect(network, destination).await?;
     if request.method() == Method::CONNECT {
         tokio::spawn(relay::splice(upgrade::on(request), server));
         return Ok(Response::default());
@@ -72,13 +65,34 @@ async fn answer(
     relay::forward(request, server).await
 }
 
-async fn dial(egress: &Egress, host: &str, port: u16) -> io::Result<TcpStream> {
-    let policy = egress.policy();
-    // A name that can lead nowhere is not even looked up.
-    if host.parse::<IpAddr>().is_err() && !policy.may_allow(host, port) {
-        return Err(io::ErrorKind::PermissionDenied.into());
+async fn connect(network: &Arc<Network>, destination: Destination) -> io::Result<DuplexStream> {
+    let (near, far) = duplex(BUFFER_BYTES);
+    let ended = network.running()?.ended.clone();
+    if let Some(server) = connect_inside(network, &destination).await? {
+        tokio::spawn(ended.run_until_cancelled_owned(outbound::splice(far, server)));
+    } else {
+        let outbound = outbound::open(network, destination).await?;
+        tokio::spawn(ended.run_until_cancelled_owned(outbound.carry(far)));
     }
-    let addresses =
-        lookup_host((host, port)).await?.filter(|address| policy.allows(host, *address));
-    TcpStream::connect(&*addresses.collect::<Vec<_>>()).await
+    Ok(near)
+}
+
+/// Connects to a sidecar or to the private network, which `no_proxy` cannot list. Returns `None`
+/// for a destination outside.
+async fn connect_inside(network: &Network, to: &Destination) -> io::Result<Option<TcpStream>> {
+    let own = &network.running()?.container;
+    let address = match (to.name.as_deref(), to.address) {
+        (Some(PRIVATE_HOST), _) => network.private_address,
+        (Some(name), _) if network.is_local_name(name) => {
+            return own.connect_to_loopback(to.port).await.map(Some);
+        }
+        (_, Some(address)) if address.is_loopback() => {
+            return own.connect((address, to.port).into()).await.map(Some);
+        }
+        (_, Some(IpAddr::V6(address))) if is_private_address(address) => address,
+        _ => return Ok(None),
+    };
+    let peer = network.gateway.private_peer(address).filter(|_| network.is_private);
+    let peer = peer.ok_or(io::ErrorKind::HostUnreachable)?;
+    peer.running()?.container.connect((address, to.port).into()).await.map(Some)
 }

@@ -25,8 +25,8 @@ use tokio::sync::watch;
 use tonic::Status;
 
 use crate::{
-    clock::Clock, executor::Executor, faults::Faults, model::Ending, modes::Commands,
-    network::Gateway, output::Logs, script::Scripts, store::Store,
+    clock::Clock, executor::Executor, faults::Faults, model::Ending, modes::Commands, output::Logs,
+    script::Scripts, store::Store,
 };
 
 /// What a task needs of the server that it runs on.
@@ -35,7 +35,6 @@ pub(crate) struct Host {
     pub clock: Arc<Clock>,
     pub store: Arc<Store>,
     pub executor: Arc<Executor>,
-    pub gateway: Arc<Gateway>,
     pub faults: Arc<Faults>,
     pub scripts: Arc<Scripts>,
 }

@@ -7,9 +7,10 @@ use http::{HeaderValue, Request, Response, StatusCode, header};
 use hyper::body::Incoming;
 use modal_proto::api::{SandboxHttpEvent, sandbox_event::EventOneof as Event};
 
+use super::SOURCE_IP;
 use crate::{
     ids,
-    network::{Gateway, SOURCE_IP, TUNNEL_HOST, accept_all, free_port, relay},
+    network::{Entrance, Gateway, accept_all, relay},
     runner::Task,
 };
 
@@ -25,15 +26,17 @@ struct Gate {
 
 /// Returns the URL and its token. It closes with the sandbox.
 pub(crate) async fn open_gate(
-    gateway: &Gateway,
+    gateway: &Arc<Gateway>,
     task: Arc<Task>,
     port: u16,
     user_data: &str,
 ) -> io::Result<(String, String)> {
     let user_data = HeaderValue::from_bytes(user_data.as_bytes())
         .map_err(|_| io::Error::other("user metadata must not hold control characters"))?;
-    let (tls, stopping, token) =
-        (gateway.authority()?.acceptor("http/1.1")?, task.stopping(), ids::secret());
+    let (stopping, token) = (task.stopping(), ids::secret());
+    let Entrance { listener, host, port: outer_port } =
+        gateway.open_entrance(stopping.clone()).await?;
+    let tls = gateway.acceptor(&host, &["http/1.1"])?;
     let gate = Arc::new(Gate { task, port, token: token.clone(), user_data });
     let serve = move |stream| {
         let (gate, tls) = (gate.clone(), tls.clone());
@@ -42,9 +45,8 @@ pub(crate) async fn open_gate(
             relay::serve(tls.accept(stream).await?, |request| gate.answer(request)).await
         })
     };
-    let (listener, outer_port) = free_port().await?;
     tokio::spawn(stopping.run_until_cancelled_owned(accept_all(listener, serve)));
-    Ok((format!("https://{TUNNEL_HOST}:{outer_port}"), token))
+    Ok((format!("https://{host}:{outer_port}"), token))
 }
 
 impl Gate {

@@ -5,35 +5,44 @@ use std::{io, sync::Arc};
 use modal_proto::api::{
     PortSpec, SandboxTcpEvent, TunnelData, TunnelType, sandbox_event::EventOneof as Event,
 };
-use tokio::io::{AsyncRead, AsyncWrite, copy_bidirectional};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, copy_bidirectional},
+    net::TcpListener,
+};
 use tokio_rustls::TlsAcceptor;
 
+use super::SOURCE_IP;
 use crate::{
-    network::{Gateway, SOURCE_IP, TUNNEL_HOST, accept_all, free_port},
+    network::{Entrance, Gateway, accept_all},
     runner::Task,
 };
 
 /// It closes with the sandbox.
 pub(crate) async fn open_tunnel(
-    gateway: &Gateway,
+    gateway: &Arc<Gateway>,
     task: &Arc<Task>,
     spec: &PortSpec,
 ) -> io::Result<TunnelData> {
     let protocol = if spec.tunnel_type() == TunnelType::H2 { "h2" } else { "http/1.1" };
-    let entrance = |tls| listen(task.clone(), spec.port as u16, tls);
-    let port = entrance(Some(gateway.authority()?.acceptor(protocol)?)).await?;
-    let unencrypted_port = if spec.unencrypted { Some(entrance(None).await?) } else { None };
-    Ok(TunnelData {
-        host: TUNNEL_HOST.into(),
-        port,
-        unencrypted_host: unencrypted_port.map(|_| TUNNEL_HOST.into()),
-        unencrypted_port,
+    let entrance = gateway.open_entrance(task.stopping()).await?;
+    let mut tunnel = TunnelData {
+        host: entrance.host,
+        port: entrance.port.into(),
         container_port: spec.port,
-    })
+        ..Default::default()
+    };
+    let tls = gateway.acceptor(&tunnel.host, &[protocol])?;
+    serve(entrance.listener, task.clone(), spec.port as u16, Some(tls));
+    if spec.unencrypted {
+        let Entrance { listener, host, port } = gateway.open_entrance(task.stopping()).await?;
+        (tunnel.unencrypted_host, tunnel.unencrypted_port) = (Some(host), Some(port.into()));
+        serve(listener, task.clone(), spec.port as u16, None);
+    }
+    Ok(tunnel)
 }
 
-async fn listen(task: Arc<Task>, inner_port: u16, tls: Option<TlsAcceptor>) -> io::Result<u32> {
-    let ((listener, port), stopping) = (free_port().await?, task.stopping());
+fn serve(listener: TcpListener, task: Arc<Task>, inner_port: u16, tls: Option<TlsAcceptor>) {
+    let stopping = task.stopping();
     let serve = move |stream| {
         let (task, tls) = (task.clone(), tls.clone());
         task.stopping().run_until_cancelled_owned(async move {
@@ -45,7 +54,6 @@ async fn listen(task: Arc<Task>, inner_port: u16, tls: Option<TlsAcceptor>) -> i
         })
     };
     tokio::spawn(stopping.run_until_cancelled_owned(accept_all(listener, serve)));
-    Ok(port.into())
 }
 
 async fn relay(

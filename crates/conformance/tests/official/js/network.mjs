@@ -6,6 +6,7 @@ import https from "node:https";
 import { text } from "node:stream/consumers";
 
 import {
+  admin,
   modal,
   newSecret,
   notExperimental,
@@ -35,13 +36,14 @@ async function hostServer(t) {
   const server = http.createServer((_, reply) => reply.end("from the host"));
   await once(server.listen(0, "127.0.0.1"), "listening");
   t.after(() => server.close());
+  await admin("POST", "/host-ports", { port: server.address().port });
   return `http://127.0.0.1:${server.address().port}/`;
 }
 
-/** What `url` gives in the sandbox, or null. Loopback addresses go through its proxy too. */
+/** What `url` gives in the sandbox, or null. */
 async function getFrom(sandbox, url) {
   const program = `import urllib.request as r; print(r.urlopen('${url}').read().decode(), end='')`;
-  const [status, stdout] = await run(sandbox, `no_proxy= NO_PROXY= python3 -c "${program}"`);
+  const [status, stdout] = await run(sandbox, `python3 -c "${program}"`);
   return status === 0 ? stdout : null;
 }
 

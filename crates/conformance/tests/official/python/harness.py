@@ -121,4 +121,5 @@ class Scenario(unittest.TestCase):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         self.addCleanup(server.server_close)
         self.addCleanup(server.shutdown)
+        admin("POST", "/host-ports", {"port": server.server_port})
         return f"http://127.0.0.1:{server.server_port}/"

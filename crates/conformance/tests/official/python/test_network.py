@@ -24,9 +24,9 @@ def get(url, **headers):
 
 
 def get_from(container, url):
-    """What `url` gives in the container, or None. Loopback addresses go through its proxy too."""
+    """What `url` gives in the container, or None."""
     program = f"import urllib.request as r; print(r.urlopen('{url}').read().decode(), end='')"
-    status, stdout, _ = run(container, f'no_proxy= NO_PROXY= python3 -c "{program}"')
+    status, stdout, _ = run(container, f'python3 -c "{program}"')
     return stdout if status == 0 else None
 
 

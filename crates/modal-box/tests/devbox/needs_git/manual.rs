@@ -14,7 +14,8 @@ use crate::{
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn the_examples_run() {
-    let (mut world, git) = (World::new().await, GitServer::start().await);
+    let mut world = World::new().await;
+    let git = GitServer::start(&world).await;
     git.repository("acme/app");
     let programs = Path::new(env!("CARGO_BIN_EXE_modalbox")).parent().unwrap().to_str().unwrap();
     world.vars.insert("PATH".into(), format!("{programs}:{}", world.vars["PATH"]));

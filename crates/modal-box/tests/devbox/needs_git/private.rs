@@ -59,8 +59,8 @@ fn is_signed(request: &Request, public_key: &[u8]) -> bool {
 }
 
 async fn setup(keys: &str) -> Setup {
-    let (mut world, git, api) =
-        (World::new().await, GitServer::start().await, MockServer::start().await);
+    let mut world = World::new().await;
+    let (git, api) = (GitServer::start(&world).await, MockServer::start().await);
     let (repository, (pem, public_key)) = (git.repository("private/app"), new_key());
     git.accept(&[READ_TOKEN, WRITE_TOKEN]);
     let call = |verb, route| {

@@ -17,7 +17,8 @@ async fn state_of_new_box(world: &World) -> String {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn a_box_starts_at_the_latest_commit_and_prebake_catches_up() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     declare(&world, &repository.url, "");
     let image =
         async || world.succeed(&["prebake"]).await.stdout.split('\t').nth(2).unwrap().to_owned();
@@ -34,7 +35,8 @@ async fn a_box_starts_at_the_latest_commit_and_prebake_catches_up() {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn a_ref_is_a_branch_a_tag_or_a_commit() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     let odd_branch = "a/$(x);'b'";
     repository.git(&["branch", odd_branch]);
     repository.commit("version", "2");
@@ -64,7 +66,8 @@ async fn a_ref_is_a_branch_a_tag_or_a_commit() {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn a_source_joins_what_an_earlier_layer_left_in_its_directory() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     let tools = "[[box.app.layer]]\nrun = [\"echo old > version; touch tool\"]";
     world.declare(&format!("{tools}\n[[box.app.layer]]\ngit = \"{}\"", repository.url));
     let (agent, _server) = world.agent().await;
@@ -77,7 +80,8 @@ async fn a_source_joins_what_an_earlier_layer_left_in_its_directory() {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn a_failed_update_ends_the_box() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     declare(&world, &repository.url, "ref = \"trunk\"");
     world.succeed(&["prebake"]).await;
     repository.git(&["branch", "-m", "renamed"]);
@@ -91,7 +95,8 @@ async fn a_failed_update_ends_the_box() {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn searches_skip_what_git_ignores_unless_asked() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     repository.commit(".gitignore", "deps/\n*.log\n");
     declare(&world, &repository.url, "");
     let (agent, _server) = world.agent().await;
@@ -117,7 +122,8 @@ async fn searches_skip_what_git_ignores_unless_asked() {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn a_box_follows_the_repository_to_a_new_default_branch() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     declare(&world, &repository.url, "");
     world.succeed(&["prebake"]).await;
     repository.git(&["checkout", "-b", "main"]);
@@ -132,7 +138,8 @@ async fn a_box_follows_the_repository_to_a_new_default_branch() {
 #[tokio::test]
 #[ignore = "needs Git"]
 async fn a_commit_has_an_author_and_the_images_own_wins() {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     for (step, author) in [
         ("true", "modalbox modalbox@localhost\n"),
         ("git config --system user.name Team", "Team modalbox@localhost\n"),

@@ -19,7 +19,8 @@ async fn python(world: &World, venv: &str, script: &str, arguments: &[&str]) {
 
 /// A project from `init` and `add`, for a repository whose test fails.
 async fn project() -> World {
-    let (world, repository) = (World::new().await, GitServer::start().await.repository("acme/app"));
+    let world = World::new().await;
+    let repository = GitServer::start(&world).await.repository("acme/app");
     repository.commit("calculator.py", "def add(a, b):\n    return a - b\n");
     repository.commit("test_calculator.py", FAILING_TEST);
     world.succeed(&["init", "."]).await;

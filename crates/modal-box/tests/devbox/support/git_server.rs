@@ -33,8 +33,9 @@ pub struct Repository {
 }
 
 impl GitServer {
-    pub async fn start() -> Self {
+    pub async fn start(world: &super::World) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        world.fake.add_host_port(listener.local_addr().unwrap().port()).await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let (tokens, statuses) = Default::default();
         let server = Self { url, root: TempDir::new().unwrap().into(), tokens, statuses };

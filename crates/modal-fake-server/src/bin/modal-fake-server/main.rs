@@ -39,6 +39,9 @@ struct Options {
     /// The port on the loopback interface; 0 is any free one
     #[arg(long, default_value_t = 0)]
     port: u16,
+    /// Let sandboxes reach this port of this machine's localhost; may be repeated
+    #[arg(long = "host-port", value_name = "PORT")]
+    host_ports: Vec<u16>,
     /// Also write the variables to this file, as KEY=value lines, once listening
     #[arg(long, value_name = "PATH")]
     env_file: Option<PathBuf>,
@@ -104,6 +107,9 @@ impl Options {
         let mut builder =
             FakeModal::builder().port(self.port).images(self.images).commands(self.commands);
         builder = self.faults.iter().cloned().fold(builder, |builder, fault| builder.fault(fault));
+        for &port in &self.host_ports {
+            builder = builder.host_port(port);
+        }
         if let Some(path) = &self.setup {
             builder = builder.setup(Setup::from_file(path)?);
         }
@@ -149,7 +155,7 @@ fn variables(fake: &FakeModal) -> Result<Variables> {
     }
     let inherited =
         env::var("no_proxy").or(env::var("NO_PROXY")).ok().filter(|hosts| !hosts.is_empty());
-    let direct = ["127.0.0.1,localhost".into()]
+    let direct = ["127.0.0.1,localhost,127.0.0.0/8".into()]
         .into_iter()
         .chain(inherited)
         .collect::<Vec<String>>()

@@ -22,7 +22,7 @@ pub async fn run(options: Options, fail_on_leak: bool, command: &[OsString]) -> 
     for name in real_account() {
         command.env_remove(name);
     }
-    let status = supervise(command.args(args).envs(variables)).await;
+    let status = supervise(command.args(args).envs(variables).envs(fake.trust_vars()?)).await;
     let status = status.with_context(|| format!("cannot run {}", program.display()))?;
     let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
 

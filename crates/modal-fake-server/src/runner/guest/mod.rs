@@ -18,12 +18,12 @@ use super::{Exec, Host, Launch, Output, exec::Pending, playback, process};
 use crate::{
     Commands, Script,
     error::failed,
-    executor::{Bind, Container, Network, Program, Spawn, Stdio, Tree, View},
+    executor::{Bind, Container, Program, Spawn, Stdio, Tree, View},
     ids,
     image::{Config, Image},
     latch::Latch,
     model::{Ending, Variables},
-    network::{self, Egress},
+    network::Network,
     output::LogWriter,
     storage::{AttachedVolume, Mount, VolumeMount},
 };
@@ -50,10 +50,8 @@ pub(crate) struct GuestSpec {
 
 #[derive(Debug, Clone)]
 pub(crate) enum GuestNetwork {
-    Host,
-    /// With a way out, or with none.
-    Own(Option<Arc<Egress>>),
-    /// That of a guest which has its own.
+    Own(Arc<Network>),
+    /// That of a task's main container.
     Of(Arc<Guest>),
 }
 
@@ -64,7 +62,7 @@ pub(crate) struct Guest {
     pub entrypoint: Arc<Exec>,
     /// Set once its processes have ended and its volumes are committed.
     pub end: Latch<Ending>,
-    pub network: GuestNetwork,
+    network: GuestNetwork,
     /// The image's own settings.
     pub config: Config,
     env: Variables,
@@ -117,9 +115,6 @@ impl Guest {
                 .concat();
         let main = Pending::main_process(&host, argv, log);
         let mut all = config.variables();
-        if let Some(egress) = network.egress() {
-            all.extend(network::proxy_variables(egress));
-        }
         all.extend(env);
         Arc::new(Self {
             id: ids::new("ct"),
@@ -184,6 +179,13 @@ impl Guest {
         Ok(())
     }
 
+    pub fn network(&self) -> &Arc<Network> {
+        match &self.network {
+            GuestNetwork::Own(network) => network,
+            GuestNetwork::Of(main) => main.network(),
+        }
+    }
+
     pub async fn connect(&self, port: u16) -> io::Result<TcpStream> {
         self.container().await.map_err(io::Error::other)?.connect(port).await
     }
@@ -224,7 +226,9 @@ impl Guest {
         }
         if let State::Waiting(files) = state {
             let container = self.isolate(&files.tree).await?;
-            *state = State::Running(self.prepare(container, files).await.map_err(failed)?);
+            let running = self.prepare(container, files).await.map_err(failed)?;
+            self.network().extend_trust(&running.container, &self.env).await.map_err(failed)?;
+            *state = State::Running(running);
         }
         match state {
             State::Running(running) => Ok(running),
@@ -233,29 +237,15 @@ impl Guest {
     }
 
     async fn isolate(&self, tree: &Tree) -> Result<Container, Status> {
+        let (executor, network) = (&self.host.executor, self.network());
         let container = match &self.network {
-            GuestNetwork::Host => self.host.executor.start(tree, Network::Host).await,
-            GuestNetwork::Own(_) => self.host.executor.start(tree, Network::Own).await,
-            GuestNetwork::Of(other) => {
-                let other = Box::pin(other.container()).await?;
-                self.host.executor.start(tree, Network::Of(&other)).await
+            GuestNetwork::Own(_) => network.start(executor, tree).await,
+            GuestNetwork::Of(main) => {
+                let main = Box::pin(main.container()).await?;
+                network.join(executor, tree, &main).await
             }
         };
-        let container = container.map_err(failed)?;
-        if let GuestNetwork::Own(Some(egress)) = &self.network {
-            network::start_proxy(
-                self.host.gateway.clone(),
-                &container,
-                egress.clone(),
-                self.stopping.clone(),
-            )
-            .await
-            .map_err(failed)?;
-        }
-        if let Some(egress) = self.network.egress() {
-            network::install_trust(&container, egress).await.map_err(failed)?;
-        }
-        Ok(container)
+        container.map_err(failed)
     }
 
     fn spawn(&self, argv: Vec<String>, launch: Launch) -> Spawn {
@@ -296,16 +286,6 @@ impl Guest {
         match self.name.as_str() {
             MAIN => super::task::shutting_down(),
             name => Status::failed_precondition(format!("Container '{name}' is not running")),
-        }
-    }
-}
-
-impl GuestNetwork {
-    fn egress(&self) -> Option<&Egress> {
-        match self {
-            Self::Host => None,
-            Self::Own(egress) => egress.as_deref(),
-            Self::Of(guest) => guest.network.egress(),
         }
     }
 }

@@ -2,13 +2,13 @@
 
 use modal_proto::api;
 
-use super::{network, sandboxes};
+use super::sandboxes;
 use crate::{
     cloud::NewSandbox,
     grpc::{Access, Call, Method},
     ids::{self, Backend},
     model::tags_from,
-    network::Secrets,
+    network::{NetworkSpec, Secrets},
     services::Reply,
 };
 
@@ -75,7 +75,7 @@ fn new_sandbox(
         app_id: request.app_id,
         tags: tags_from(request.tags),
         env: model.variables(&definition.secret_ids, &given, &request.secret_sources)?,
-        network: network::of_sandbox(&definition, &secrets)?,
+        network: NetworkSpec::of_sandbox(&definition, &secrets)?,
         definition,
     })
 }

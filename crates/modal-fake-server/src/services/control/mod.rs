@@ -8,7 +8,7 @@ mod images;
 mod listing;
 mod logs;
 mod mounts;
-pub(super) mod network;
+mod network;
 mod sandboxes;
 mod secrets;
 mod volumes;

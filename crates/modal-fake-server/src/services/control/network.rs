@@ -1,7 +1,6 @@
 //! Tunnels, connect tokens and outbound limits.
 
-use modal_proto::api::{self, generic_result::GenericStatus, network_access::NetworkAccessType};
-use tonic::Status;
+use modal_proto::api::{self, generic_result::GenericStatus};
 
 use super::sandboxes::{on_both_backends, running_task};
 use crate::{
@@ -9,8 +8,7 @@ use crate::{
     grpc::{Call, Method},
     ids,
     model::check,
-    network::{Egress, Policy, Secrets},
-    runner::{GuestNetwork, Task},
+    network::{Policy, Secrets},
     services::{Reply, hold},
     tunnels::open_gate,
 };
@@ -30,40 +28,6 @@ pub(super) fn methods() -> Vec<Method> {
     .collect()
 }
 
-/// A sandbox shares the host's network unless it limits its own or declares ports.
-pub(super) fn of_sandbox(definition: &api::Sandbox, secrets: &Secrets<'_>) -> Reply<GuestNetwork> {
-    let access = definition.network_access.clone().unwrap_or_default();
-    let has_ports = !check::open_ports(definition).is_empty();
-    let older = definition.experimental_outbound_policy.as_ref();
-    let policy = match (access.network_access_type(), &definition.outbound_policy) {
-        (kind, _) if kind == NetworkAccessType::Blocked || definition.block_network => {
-            check::require(!has_ports, || {
-                "Cannot specify open ports when the network is blocked".into()
-            })?;
-            return Ok(GuestNetwork::Own(None));
-        }
-        (_, Some(routes)) => Policy::from_routes(routes, secrets)?,
-        (kind, None) if kind == NetworkAccessType::Allowlist || has_ports || older.is_some() => {
-            Policy::from_access(&access)?
-        }
-        _ => return Ok(GuestNetwork::Host),
-    };
-    let policy = match older {
-        Some(older) => policy.with_replacements(older, secrets)?,
-        None => policy,
-    };
-    Ok(GuestNetwork::Own(Some(Egress::new(policy)?)))
-}
-
-pub(in crate::services) fn egress(task: &Task) -> Reply<&Egress> {
-    let GuestNetwork::Own(Some(egress)) = &task.main.network else {
-        return Err(Status::invalid_argument(
-            "This sandbox's network cannot be changed; create it with an allowlist or an outbound policy",
-        ));
-    };
-    Ok(&**egress)
-}
-
 async fn set_policy(
     call: Call,
     request: api::SandboxSetOutboundPolicyRequest,
@@ -71,12 +35,13 @@ async fn set_policy(
     let (routes, ephemeral) =
         (request.outbound_policy.unwrap_or_default(), &request.outbound_policy_ephemeral_secrets);
     let policy = Policy::from_routes(&routes, &Secrets { model: &call.cloud.model(), ephemeral })?;
-    egress(&*running_task(&call, &request.sandbox_id)?)?.replace(policy)?;
+    running_task(&call, &request.sandbox_id)?.main.network().set_routes(policy).await?;
     Ok(api::SandboxSetOutboundPolicyResponse {})
 }
 
 /// Only Modal's dashboard makes proxies, so here every name has one.
-async fn proxy(_: Call, request: api::ProxyGetRequest) -> Reply<api::ProxyGetResponse> {
+async fn proxy(call: Call, request: api::ProxyGetRequest) -> Reply<api::ProxyGetResponse> {
+    call.cloud.gateway.notify("a Proxy has no effect here: connections come from this machine");
     let proxy = api::Proxy { name: request.name, proxy_id: ids::new("pr") };
     Ok(api::ProxyGetResponse { proxy: Some(proxy) })
 }

@@ -11,7 +11,7 @@ use modal_proto::api::{
 use tonic::Status;
 
 use crate::{
-    FaultKind,
+    FaultKind, client_version,
     clock::timestamp,
     grpc::{Access, Call, Method},
     ids::Backend,
@@ -19,9 +19,6 @@ use crate::{
     runner::Task,
     services::{Reply, hold},
 };
-
-/// The values of `x-modal-client-type` for Modal's JS and Go SDKs.
-const HTTPS_ONLY_CLIENTS: [&str; 2] = ["8", "9"];
 
 /// A method, and its twin for V2.
 macro_rules! on_both_backends {
@@ -88,11 +85,11 @@ pub(super) fn metadata(sandbox: &Sandbox) -> Option<api::SandboxHandleMetadata> 
     Some(api::SandboxHandleMetadata { result: sandbox.result(), app_id: sandbox.app_id.clone() })
 }
 
-/// Those SDKs insist on `https`, and yet speak plain HTTP/2 to a server on the loopback.
 pub(super) fn router_access(call: &Call, task: &Task) -> api::CommandRouterAccess {
-    let url = match HTTPS_ONLY_CLIENTS.contains(&call.header("x-modal-client-type")) {
-        true => call.cloud.url.replace("http://", "https://"),
-        false => call.cloud.url.clone(),
+    let url = if client_version::needs_https_router(&call.headers) {
+        call.cloud.url.replace("http://", "https://")
+    } else {
+        call.cloud.url.clone()
     };
     api::CommandRouterAccess { jwt: call.cloud.auth.router_token(&task.id), url }
 }

@@ -34,6 +34,7 @@ async fn create(
         workdir: Some(request.workdir),
         volume_mounts: request.volume_mounts,
         pty_info: request.pty_info,
+        network_access: request.network_access,
         ..Default::default()
     };
     let container_id =

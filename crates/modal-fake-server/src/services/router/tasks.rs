@@ -12,8 +12,8 @@ use crate::{
     grpc::{Call, Method},
     image::Image,
     model::check,
-    network::{Policy, Secrets},
-    services::{Reply, control::network::egress, hold},
+    network::Secrets,
+    services::{Reply, hold},
 };
 
 const DEFAULT_SNAPSHOT_SECS: i64 = 30 * 24 * 60 * 60;
@@ -129,8 +129,8 @@ async fn set_network_access(
     call: Call,
     request: router::TaskSetNetworkAccessRequest,
 ) -> Reply<router::TaskSetNetworkAccessResponse> {
-    let policy = Policy::from_access(&request.network_access.unwrap_or_default())?;
-    egress(&*running_task(&call, &request.task_id)?)?.replace(policy)?;
+    let access = request.network_access.unwrap_or_default();
+    running_task(&call, &request.task_id)?.main.network().set_access(&access).await?;
     Ok(router::TaskSetNetworkAccessResponse {})
 }
 
@@ -139,10 +139,9 @@ async fn set_header_replacements(
     request: router::TaskSetExperimentalOutboundPolicyRequest,
 ) -> Reply<router::TaskSetExperimentalOutboundPolicyResponse> {
     let task = running_task(&call, &request.task_id)?;
-    let (egress, older) =
-        (egress(&task)?, request.experimental_outbound_policy.unwrap_or_default());
+    let replacements = request.experimental_outbound_policy.unwrap_or_default();
     let secrets = Secrets { model: &call.cloud.model(), ephemeral: &BTreeMap::new() };
-    egress.replace(egress.policy().with_replacements(&older, &secrets)?)?;
+    task.main.network().set_header_replacements(&replacements, &secrets)?;
     Ok(router::TaskSetExperimentalOutboundPolicyResponse {})
 }
 

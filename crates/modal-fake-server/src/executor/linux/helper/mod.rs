@@ -11,6 +11,7 @@ mod copy;
 mod file_tool;
 mod first_process;
 mod import;
+mod interfaces;
 mod mounts;
 mod rebase;
 mod spawn;
@@ -84,7 +85,10 @@ fn run(job: Sealed, server: &Caller) -> io::Result<()> {
     sys::reap_children_automatically(false);
     let (job, caller, fd) = job.open_call()?;
     match job {
-        Job::Container { root, network } => supervisor::run(&root, network, fd, &caller, server),
+        Job::Container { root, interfaces } => {
+            supervisor::run(&root, interfaces, fd, &caller, server);
+        }
+        Job::TryInterfaces(wanted) => caller.reply_with(interfaces::create(wanted).map(|_| None)),
         Job::Mount(tree) => caller.reply_with(mounts::detached(&tree).map(Some)),
         Job::Bind { source, read_only } => {
             caller.reply_with(mounts::bind(&source, read_only).map(Some));

@@ -11,13 +11,12 @@ use std::{
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    net::{AddressFamily, SocketType, socket},
     process::{self, Pid, PidfdFlags, Signal, WaitOptions},
     thread::{self, CapabilitySet, LinkNameSpaceType, UnshareFlags},
 };
 
-use super::{Caller, first_process, mounts, restricted, sys, while_doing};
-use crate::executor::protocol::{Mounts, Network};
+use super::{Caller, first_process, interfaces, mounts, restricted, sys};
+use crate::executor::protocol::{Interfaces, Mounts};
 
 /// Docker's defaults. Without `SYS_ADMIN`, no command can undo a read-only mount.
 const COMMAND_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
@@ -38,27 +37,27 @@ const COMMAND_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
 /// Returns once every process of the container has ended.
 pub fn run(
     root: &Mounts,
-    network: Network,
+    interfaces: Interfaces,
     joined: Option<OwnedFd>,
     caller: &Caller,
     server: &Caller,
 ) {
     let forked = (|| {
-        enter_network(network, joined)?;
+        let tun = enter_network(interfaces, joined)?;
         sys::unshare(UnshareFlags::NEWPID).map_err(restricted)?;
-        Ok((UnixStream::pair()?, sys::fork()?))
+        Ok((UnixStream::pair()?, tun, sys::fork()?))
     })();
     match forked {
         Err(error) => caller.reply_with(Err(error)),
-        Ok(((ours, theirs), None)) => sys::finish(|| {
+        Ok(((ours, theirs), tun, None)) => sys::finish(|| {
             drop(ours);
             let isolated = isolate(root, theirs);
             let is_ready = isolated.is_ok();
-            caller.reply_with(isolated.map(|()| None));
+            caller.reply_with(isolated.map(|()| tun));
             i32::from(!is_ready || first_process::serve(caller).is_err())
         }),
-        Ok(((ours, theirs), Some(first))) => {
-            drop(theirs);
+        Ok(((ours, theirs), tun, Some(first))) => {
+            drop((theirs, tun));
             // The first process reports a failure of its own, and learns of ours by the silence.
             if map_users(first, ours).is_ok() {
                 let _ = await_end(first, caller, server);
@@ -70,18 +69,11 @@ pub fn run(
     }
 }
 
-fn enter_network(network: Network, joined: Option<OwnedFd>) -> io::Result<()> {
-    if let Some(namespace) = joined {
-        thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
-    }
-    if network == Network::Own {
-        sys::unshare(UnshareFlags::NEWNET).map_err(restricted)?;
-        sys::bring_up_loopback(&socket(AddressFamily::INET, SocketType::DGRAM, None)?)?;
-        // The container's root does not own this namespace, yet must be able to serve port 80.
-        fs::write("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0")
-            .map_err(while_doing("opening the low ports"))?;
-    }
-    Ok(())
+/// Returns the TUN device, if one was made.
+fn enter_network(wanted: Interfaces, joined: Option<OwnedFd>) -> io::Result<Option<OwnedFd>> {
+    let Some(namespace) = joined else { return interfaces::create(wanted) };
+    thread::move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?;
+    Ok(None)
 }
 
 fn isolate(root: &Mounts, mut supervisor: UnixStream) -> io::Result<()> {

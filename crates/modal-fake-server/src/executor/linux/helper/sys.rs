@@ -3,10 +3,11 @@
 #![allow(unsafe_code)]
 
 use std::{
-    ffi::CString,
+    ffi::{CStr, CString},
     io,
-    mem::{MaybeUninit, offset_of},
-    os::fd::{FromRawFd, OwnedFd, RawFd},
+    mem::{self, MaybeUninit, offset_of},
+    net::{Ipv4Addr, Ipv6Addr},
+    os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd},
     panic::{AssertUnwindSafe, catch_unwind},
     ptr,
 };
@@ -103,17 +104,72 @@ pub fn make_read_only(path: &str) -> io::Result<()> {
     check(status).map(drop)
 }
 
-/// Gives a new network namespace its loopback interface.
-pub fn bring_up_loopback(socket: &OwnedFd) -> io::Result<()> {
-    use std::os::fd::AsRawFd;
-    // SAFETY: zeros are a valid `ifreq`, and the request reads no more than that structure.
-    unsafe {
-        let mut request: libc::ifreq = std::mem::zeroed();
-        request.ifr_name[..2].copy_from_slice(&[b'l' as _, b'o' as _]);
-        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))
-            .map(drop)
-    }
+/// A change to a network interface.
+pub enum InterfaceChange {
+    /// Creates it as a TUN device. Only this one takes `/dev/net/tun`, and not a socket.
+    CreateTun,
+    Mtu(u16),
+    Ipv4(Ipv4Addr),
+    /// An address in a /64. It takes an IPv6 socket.
+    Ipv6(Ipv6Addr),
+    Up,
+    DefaultRoute,
+}
+
+pub fn change_interface(handle: &OwnedFd, name: &CStr, change: InterfaceChange) -> io::Result<()> {
+    let fd = handle.as_raw_fd();
+    let socket_address = |address: Ipv4Addr| {
+        let mut sa_data = [0; 14];
+        // The port comes first.
+        sa_data[2..6].copy_from_slice(&address.octets().map(|octet| octet as _));
+        libc::sockaddr { sa_family: libc::AF_INET as _, sa_data }
+    };
+    // SAFETY: zeros are valid for each of these structures. Each call gets the one that its
+    // request reads, and that and the name outlive the call.
+    let status = unsafe {
+        let mut request: libc::ifreq = mem::zeroed();
+        for (slot, byte) in request.ifr_name.iter_mut().zip(name.to_bytes()) {
+            *slot = *byte as _;
+        }
+        match change {
+            InterfaceChange::CreateTun => {
+                request.ifr_ifru.ifru_flags = (libc::IFF_TUN | libc::IFF_NO_PI) as _;
+                check(libc::ioctl(fd, libc::TUNSETIFF as _, &raw mut request))?;
+                // The device then ends with its namespace, in the background. Otherwise closing
+                // the descriptor would remove it, which blocks for 30 ms.
+                libc::ioctl(fd, libc::TUNSETPERSIST as _, 1_usize)
+            }
+            InterfaceChange::Mtu(bytes) => {
+                request.ifr_ifru.ifru_mtu = bytes.into();
+                libc::ioctl(fd, libc::SIOCSIFMTU as _, &raw const request)
+            }
+            InterfaceChange::Ipv4(address) => {
+                request.ifr_ifru.ifru_addr = socket_address(address);
+                libc::ioctl(fd, libc::SIOCSIFADDR as _, &raw const request)
+            }
+            InterfaceChange::Ipv6(address) => {
+                let request = libc::in6_ifreq {
+                    ifr6_addr: libc::in6_addr { s6_addr: address.octets() },
+                    ifr6_prefixlen: 64,
+                    ifr6_ifindex: libc::if_nametoindex(name.as_ptr()) as _,
+                };
+                libc::ioctl(fd, libc::SIOCSIFADDR as _, &raw const request)
+            }
+            InterfaceChange::Up => {
+                request.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_NOARP) as _;
+                libc::ioctl(fd, libc::SIOCSIFFLAGS as _, &raw const request)
+            }
+            InterfaceChange::DefaultRoute => {
+                let mut route: libc::rtentry = mem::zeroed();
+                route.rt_dst = socket_address(Ipv4Addr::UNSPECIFIED);
+                route.rt_genmask = route.rt_dst;
+                route.rt_flags = libc::RTF_UP;
+                route.rt_dev = name.as_ptr().cast_mut();
+                libc::ioctl(fd, libc::SIOCADDRT as _, &raw const route)
+            }
+        }
+    };
+    check(status).map(drop)
 }
 
 /// Makes every call that changes a process's user, or a file's owner, succeed and do nothing, here
