@@ -55,6 +55,7 @@ const FAKE: &[&str] = &[
     "latch",
     "exit",
     "modes",
+    "notices",
     "model",
     "faults",
     "script",

@@ -161,11 +161,14 @@ impl Builder {
             .build()?;
         let (handle, admin_path) = (runtime.handle().clone(), format!("/admin/{}", ids::secret()));
         // From here on, a failure ends the threads by dropping this.
-        let fake = FakeModal::new(cloud.clone(), runtime, &admin_path);
+        let mut fake = FakeModal::new(cloud.clone(), runtime, &admin_path);
+        fake.write_config_file()?;
         let seeded = cloud.clone();
         let seeding = handle.spawn(async move { seeded.seed().await });
         seeding.await.map_err(std::io::Error::from)??;
-        self.chaos.into_iter().try_for_each(|seed| cloud.faults.add_chaos(seed))?;
+        if let Some(seed) = self.chaos {
+            cloud.faults.add_chaos(seed)?;
+        }
         let _inside = handle.enter();
         let (listener, clock) =
             (socket.listen(BACKLOG).map_err(listen_failed)?, cloud.clock.clone());

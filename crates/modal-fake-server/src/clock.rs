@@ -27,16 +27,20 @@ pub(crate) struct Clock {
     guards: watch::Sender<()>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct State {
     origin: Time,
+    /// Where the latest move of the clock ends.
+    move_end: Time,
+    /// The real time of each move, and how far all moves up to it have gone.
+    moves: Vec<(Time, Duration)>,
     alarms: BTreeMap<AlarmId, oneshot::Sender<AlarmGuard>>,
     alarms_set: u64,
 }
 
 type AlarmId = (Time, u64);
 
-/// Resolves at its time. Dropping it cancels it.
+/// A future that resolves at its time. Dropping it cancels it.
 #[derive(Debug)]
 pub(crate) struct Alarm {
     clock: Arc<Clock>,
@@ -44,7 +48,7 @@ pub(crate) struct Alarm {
     receiver: oneshot::Receiver<AlarmGuard>,
 }
 
-/// Held while the work that was due is done. [`Clock::advance`] waits for it.
+/// A guard to hold while doing the work that was due. [`Clock::advance`] waits for it.
 #[derive(Debug)]
 pub(crate) struct AlarmGuard {
     _held: watch::Receiver<()>,
@@ -55,7 +59,7 @@ impl Clock {
         let origin = real_time();
         Arc::new(Self {
             running_since: (!is_manual).then(Instant::now),
-            state: Mutex::new(State { origin, alarms: BTreeMap::new(), alarms_set: 0 }),
+            state: Mutex::new(State { origin, ..State::default() }),
             earlier_alarm: Notify::new(),
             guards: watch::Sender::new(()),
         })
@@ -70,6 +74,20 @@ impl Clock {
         self.at(self.now().saturating_add(delay))
     }
 
+    /// Like [`Self::after`], but counted from the end of a move that is under way. Work that
+    /// repeats then happens once in a long move, and not thousands of times.
+    pub fn after_move(self: &Arc<Self>, delay: Duration) -> Alarm {
+        let move_end = self.state.lock().move_end;
+        self.at(self.now().max(move_end).saturating_add(delay))
+    }
+
+    /// Translates a moment on a client's own clock. One in the future must be ours already.
+    pub fn moment_of(&self, real: Time) -> Time {
+        let moves = &self.state.lock().moves;
+        let earlier = moves.iter().rfind(|(at, _)| *at <= real).filter(|_| real <= real_time());
+        real.saturating_add(earlier.map_or(Duration::ZERO, |(_, moved)| *moved))
+    }
+
     pub fn at(self: &Arc<Self>, time: Time) -> Alarm {
         let (sender, receiver) = oneshot::channel();
         let mut state = self.state.lock();
@@ -82,9 +100,11 @@ impl Clock {
         Alarm { clock: self.clone(), id, receiver }
     }
 
-    /// Stops at each alarm on the way, so that things happen in order and at their own time.
+    /// Moves the clock. It stops at each alarm on the way,
+    /// so that things happen in order and at their own time.
     pub async fn advance(&self, by: Duration) {
         let mut left = by.min(MAX_ADVANCE);
+        self.record_move(left);
         loop {
             self.ring_due();
             self.guards.closed().await;
@@ -118,6 +138,14 @@ impl Clock {
         }
     }
 
+    fn record_move(&self, by: Duration) {
+        let now = self.now();
+        let mut state = self.state.lock();
+        let moved = state.moves.last().map_or(by, |(_, before)| before.saturating_add(by));
+        state.moves.push((real_time(), moved));
+        state.move_end = now.saturating_add(by);
+    }
+
     fn until_next(&self) -> Option<Duration> {
         let next = self.state.lock().alarms.first_key_value().map(|(id, _)| id.0)?;
         Some(next.saturating_sub(self.now()))
@@ -149,7 +177,7 @@ impl Drop for Alarm {
     }
 }
 
-/// Never resolves without an alarm.
+/// Waits for the alarm, or for ever if there is none.
 pub(crate) async fn ring(alarm: Option<Alarm>) -> AlarmGuard {
     match alarm {
         Some(alarm) => alarm.await,

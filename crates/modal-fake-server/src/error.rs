@@ -1,6 +1,6 @@
 //! Failures: of setting up the fake, and of the machine during a call.
 
-use std::io;
+use std::{fs::File, io, os::fd::AsRawFd};
 
 use rustix::{
     io::Errno,
@@ -59,4 +59,15 @@ pub(crate) fn out_of_descriptors() -> io::Error {
         "modal-fake-server has reached its limit of {limit} open files; run fewer commands and \
          sandboxes at once, or start it under a higher `ulimit -n`"
     ))
+}
+
+/// Refuses new work while the work that has begun still has descriptors to finish with.
+pub(crate) fn check_descriptors() -> io::Result<()> {
+    const RESERVE: u64 = 32;
+    // A new descriptor gets the lowest number that is free.
+    let in_use = u64::from(File::open("/")?.as_raw_fd().cast_unsigned());
+    match getrlimit(Resource::Nofile).current {
+        Some(limit) if in_use + RESERVE > limit => Err(out_of_descriptors()),
+        _ => Ok(()),
+    }
 }

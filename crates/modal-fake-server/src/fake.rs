@@ -1,6 +1,6 @@
 //! The server as a value in a Rust program.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Arc, time::Duration};
 
 use tokio::runtime::{Handle, Runtime};
 
@@ -11,13 +11,36 @@ use crate::{Call, Error, Fault, FaultReport, SandboxView, Script, cloud::Cloud, 
 pub struct FakeModal {
     cloud: Arc<Cloud>,
     admin_url: String,
+    config_file: String,
     /// Taken only by the drop.
     runtime: Option<Runtime>,
 }
 
 impl FakeModal {
     pub(crate) fn new(cloud: Arc<Cloud>, runtime: Runtime, admin_path: &str) -> Self {
-        Self { admin_url: format!("{}{admin_path}", cloud.url), cloud, runtime: Some(runtime) }
+        Self {
+            admin_url: format!("{}{admin_path}", cloud.url),
+            config_file: String::new(),
+            cloud,
+            runtime: Some(runtime),
+        }
+    }
+
+    /// Writes the file that `MODAL_CONFIG_PATH` names, for clients that need a profile.
+    pub(crate) fn write_config_file(&mut self) -> io::Result<()> {
+        let (url, id, secret) =
+            (self.url(), &*self.cloud.auth.token_id, &*self.cloud.auth.token_secret);
+        let config = toml::toml! {
+            [default]
+            active = true
+            server_url = url
+            token_id = id
+            token_secret = secret
+        };
+        let path = self.cloud.store.path()?.join("modal.toml");
+        fs::write(&path, config.to_string())?;
+        self.config_file = path.display().to_string();
+        Ok(())
     }
 
     /// The variables that point any Modal SDK here, and away from the user's profile and proxy.
@@ -27,7 +50,7 @@ impl FakeModal {
             ("MODAL_TOKEN_ID", &self.cloud.auth.token_id),
             ("MODAL_TOKEN_SECRET", &self.cloud.auth.token_secret),
             ("MODAL_FAKE_ADMIN_URL", self.admin_url()),
-            ("MODAL_CONFIG_PATH", "/nonexistent/modal.toml"),
+            ("MODAL_CONFIG_PATH", &self.config_file),
             ("MODAL_DISABLE_API_PROXY", "1"),
             // Without it, Python before 1.3.2 checks the router's certificate even on the loopback.
             ("MODAL_TASK_COMMAND_ROUTER_INSECURE", "1"),
@@ -162,7 +185,9 @@ impl FakeModal {
 impl Drop for FakeModal {
     fn drop(&mut self) {
         self.cloud.executor.stop();
-        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
         self.cloud.store.remove();
     }
 }

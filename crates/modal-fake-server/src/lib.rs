@@ -62,6 +62,7 @@ mod latch;
 mod model;
 mod modes;
 mod network;
+mod notices;
 mod output;
 mod pull;
 mod replay;

@@ -1,8 +1,8 @@
 //! The server's directory on disk, made when it is first needed.
 
 use std::{
-    fs::{self, Permissions},
-    io,
+    fs::{self, File, Permissions},
+    io::{self, Read, Seek},
     os::unix::{fs::PermissionsExt, process::CommandExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
@@ -13,6 +13,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rustix::{
+    fs::{SeekFrom, seek},
+    io::Errno,
+};
 use tempfile::NamedTempFile;
 use tokio::runtime::Handle;
 
@@ -108,6 +112,22 @@ impl Drop for Directory {
         let path = std::mem::take(&mut self.path);
         self.runtime.spawn_blocking(move || remove_tree(&path));
     }
+}
+
+/// Copies a file to the end of `to`, from the offset `at`. Its holes stay holes, and take no space.
+pub(crate) fn copy_with_holes(from: &File, mut to: &File, at: u64) -> io::Result<()> {
+    let (length, mut position) = (from.metadata()?.len(), 0);
+    while position < length {
+        let start = match seek(from, SeekFrom::Data(position)) {
+            Err(Errno::NXIO) => break,
+            start => start?,
+        };
+        position = seek(from, SeekFrom::Hole(start)).unwrap_or(length);
+        seek(from, SeekFrom::Start(start))?;
+        to.seek(io::SeekFrom::Start(at + start))?;
+        io::copy(&mut from.take(position.saturating_sub(start)), &mut to)?;
+    }
+    to.set_len(at + length)
 }
 
 /// Like `create_dir_all`, whatever the umask, since sandboxes will see these directories.

@@ -144,6 +144,7 @@ impl Workspace {
                 path: mount.mount_path.clone(),
                 sub_path: mount.sub_path().into(),
                 read_only: mount.read_only,
+                commits_in_background: mount.allow_background_commits && !mount.read_only,
             })
         };
         mounts.iter().map(resolve).collect()

@@ -11,7 +11,8 @@ use crate::{
     clock::Time,
     error::failed,
     ids::{self, Backend},
-    model::{Ending, Model, Owner, Sandbox, Tags, Variables, check},
+    image::Image,
+    model::{Ending, Model, Owner, Sandbox, Tags, Variables, check, unenforced},
     network::NetworkSpec,
     runner::{GuestNetwork, GuestSpec, MAIN, Task, TaskEnd, TaskSpec},
     tunnels::open_tunnel,
@@ -34,6 +35,11 @@ impl Cloud {
         let (id, ports) = (ids::sandbox(new.backend), check::open_ports(&new.definition).to_vec());
         let task = self.register_sandbox(id.clone(), new)?;
         task.start().await;
+        let wants_snapshot =
+            self.model().sandboxes.get(&id).is_ok_and(Sandbox::wants_exit_snapshot);
+        if wants_snapshot && let Err(status) = task.main.add_own_files().await {
+            task.stop(Ending::FailedToStart(status.message().into())).await;
+        }
         let mut tunnels = Vec::new();
         for port in &ports {
             match open_tunnel(&self.gateway, &task, port).await {
@@ -63,6 +69,20 @@ impl Cloud {
         task.add_sidecar(spec).await
     }
 
+    /// Stores a snapshot and returns its image's id. Its disk is freed when it expires.
+    pub fn keep_snapshot(&self, image: Image, lifetime: Option<Duration>) -> String {
+        let expires_at = lifetime.map(|lifetime| self.clock.now().saturating_add(lifetime));
+        let id = self.workspace().add_image(image, expires_at);
+        if let Some(time) = expires_at {
+            let (expiry, workspace, id) = (self.clock.at(time), self.workspace.clone(), id.clone());
+            tokio::spawn(async move {
+                let _guard = expiry.await;
+                let _ = workspace.lock().delete_image(&id);
+            });
+        }
+        id
+    }
+
     /// A sandbox's task, for a caller that is not a gRPC client.
     pub fn sandbox_task(&self, id: &str) -> Result<Arc<Task>, Error> {
         let task = self.model().sandboxes.get(id).and_then(|it| self.runner.task(&it.task_id));
@@ -80,6 +100,9 @@ impl Cloud {
         check::sandbox(&definition, backend)?;
         let (task_id, network) =
             (ids::task(backend), GuestNetwork::Own(self.gateway.create(network)));
+        for notice in unenforced::of_sandbox(&definition) {
+            self.notices.once(notice);
+        }
         env.insert("MODAL_SANDBOX_ID".into(), id.clone());
         env.insert("MODAL_TASK_ID".into(), task_id.clone());
         env.insert("MODAL_IMAGE_ID".into(), definition.image_id.clone());

@@ -107,8 +107,15 @@ impl Container {
         self.ask(Request::Attach { path: path.into() }, Some(mount.as_fd())).await.map(drop)
     }
 
-    pub async fn detach(&self, path: &str, even_in_use: bool) -> io::Result<()> {
-        self.ask(Request::Detach { path: path.into(), even_in_use }, None).await.map(drop)
+    /// Unmounts what is at `path`, even if it is in use.
+    pub async fn detach(&self, path: &str) -> io::Result<()> {
+        self.ask(Request::Detach { path: path.into() }, None).await.map(drop)
+    }
+
+    /// Unmounts `view` unless it is in use, and returns it as a mount that can be attached again.
+    pub async fn take_mount(&self, path: &str, view: View) -> io::Result<Mount> {
+        let handle = one(self.ask(Request::TakeMount { path: path.into() }, None).await?)?;
+        Ok(Mount { handle, view })
     }
 
     /// Connects to a port on the container's loopback interface.
@@ -212,6 +219,5 @@ impl ProcessHandle {
 }
 
 pub(super) fn one(fds: impl IntoIterator<Item = OwnedFd>) -> io::Result<OwnedFd> {
-    let lost = || io::Error::other("the server is out of file descriptors; raise `ulimit -Hn`");
-    fds.into_iter().next().ok_or_else(lost)
+    fds.into_iter().next().ok_or(io::ErrorKind::InvalidData.into())
 }

@@ -1,6 +1,8 @@
 //! Runs real processes, each container in namespaces of its own on a copy-on-write root.
 
 mod container;
+mod helpers;
+mod layers;
 #[cfg(target_os = "linux")]
 mod linux;
 mod protocol;
@@ -20,6 +22,7 @@ use std::{
 };
 
 pub(crate) use container::{Container, Process, ProcessHandle, WeakContainer};
+use helpers::Helpers;
 #[cfg(target_os = "linux")]
 use linux::{Channel, Helper, StandIn};
 pub(crate) use protocol::{
@@ -96,13 +99,13 @@ pub(crate) struct View {
 #[derive(Debug)]
 pub(crate) struct Executor {
     store: Arc<Store>,
-    helper: OnceCell<Helper>,
+    helpers: Helpers,
     stand_in: OnceCell<StandIn>,
 }
 
 impl Executor {
     pub fn new(store: Arc<Store>) -> Self {
-        Self { store, helper: OnceCell::new(), stand_in: OnceCell::new() }
+        Self { store, helpers: Helpers::default(), stand_in: OnceCell::new() }
     }
 
     /// Starts a container in a new network namespace. Also returns the TUN device, if it has one.
@@ -195,7 +198,7 @@ impl Executor {
 
     /// Returns once every process has ended.
     pub fn stop(&self) {
-        self.helper.get().into_iter().for_each(Helper::stop);
+        self.helpers.stop();
     }
 
     async fn start_in(
@@ -218,6 +221,7 @@ impl Executor {
 
     /// The host's directories cannot be layers of one overlay, so each gets its own.
     async fn plan(&self, tree: &Tree, top: &str, read_only: bool) -> io::Result<(Mounts, View)> {
+        let tree = &self.shorten(tree).await?;
         let layers = |index: usize| {
             tree.layers.iter().rev().map(move |layer| format!("{}/changes/{index}", layer.0.name))
         };
@@ -240,14 +244,8 @@ impl Executor {
         Ok((mounts, View { tree: tree.clone(), changes }))
     }
 
-    async fn helper(&self) -> io::Result<&Helper> {
-        let start = async || {
-            let store = self.store.path()?;
-            make_directories(&store.join(NOTHING))?;
-            write_ceiling(&store.join(CEILING))?;
-            Helper::start(&store).await
-        };
-        self.helper.get_or_try_init(start).await
+    async fn helper(&self) -> io::Result<Arc<Helper>> {
+        self.helpers.current(&self.store).await
     }
 
     async fn stand_in(&self) -> io::Result<&StandIn> {

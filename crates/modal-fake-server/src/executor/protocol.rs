@@ -18,19 +18,41 @@ pub(super) enum Job {
     /// The reply's channel then takes [`Request`]s, and closes once every process has ended. The
     /// container joins the network namespace that comes with the job, or else gets a new one. The
     /// reply holds the TUN device, if it has one.
-    Container { root: Mounts, interfaces: Interfaces },
+    Container {
+        root: Mounts,
+        interfaces: Interfaces,
+    },
     /// Sets up a network namespace and drops it, to learn whether this system allows that.
     TryInterfaces(Interfaces),
     /// Replies with a mount that is not attached anywhere.
     Mount(Mounts),
     /// Replies with a mount of one of the host's paths, which is not attached anywhere.
-    Bind { source: PathBuf, read_only: bool },
+    Bind {
+        source: PathBuf,
+        read_only: bool,
+    },
+    Commit(Commit),
+    /// Merges layers, topmost first, into the scratch directory of the tree below them.
+    Flatten {
+        layers: Vec<PathBuf>,
+        below: Mounts,
+    },
     /// Without `from`, copies the directory that comes with the job.
-    Copy { from: Option<PathBuf>, to: PathBuf, mode: CopyMode },
+    Copy {
+        from: Option<PathBuf>,
+        to: PathBuf,
+        mode: CopyMode,
+    },
     /// Unpacks the OCI layer that comes with the job.
-    Unpack { to: PathBuf, keeps_owners: bool },
+    Unpack {
+        to: PathBuf,
+        keeps_owners: bool,
+    },
     /// Replies with whether it had to make the unpacked layer's changes again, in `lower`.
-    Rebase { layer: PathBuf, lower: Mounts },
+    Rebase {
+        layer: PathBuf,
+        lower: Mounts,
+    },
 }
 
 /// What an unpacked layer's files do not show. The image cache stores it as JSON beside them.
@@ -61,6 +83,27 @@ pub(super) struct Privileges {
     pub is_root: bool,
     /// Whether files and processes can belong to others than root.
     pub has_other_users: bool,
+}
+
+/// A commit of an overlay's changes to a volume.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Commit {
+    /// The overlay's upper directory.
+    pub changes: PathBuf,
+    /// Its lower directory: the volume as it was when it was mounted.
+    pub base: PathBuf,
+    pub target: PathBuf,
+    /// A directory on the same file system, which lasts from one commit to the next.
+    pub scratch: PathBuf,
+    /// Whether the overlay is out of use, so that the volume can share its files.
+    pub is_last: bool,
+}
+
+impl Commit {
+    /// The file that lists what earlier commits have done.
+    pub fn record(&self) -> PathBuf {
+        self.scratch.join("committed.json")
+    }
 }
 
 /// A copy-on-write tree. Paths are relative to the store, which keeps mount options short.
@@ -101,8 +144,6 @@ pub(crate) enum CopyMode {
     Exact,
     /// Like `Exact`, with hard links in place of copies.
     Link,
-    /// Makes in the target the changes that an overlay has recorded.
-    Apply,
     /// As Docker's `COPY`: the target's directories, and its links to them, stay as they are.
     Merge,
 }
@@ -135,10 +176,12 @@ pub(super) enum Request {
     Attach {
         path: String,
     },
-    /// Unless `even_in_use`, this is refused while a process is using the mount.
     Detach {
         path: String,
-        even_in_use: bool,
+    },
+    /// Detaches a mount and replies with it. This is refused while a process is using it.
+    TakeMount {
+        path: String,
     },
 }
 

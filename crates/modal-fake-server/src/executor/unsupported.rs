@@ -32,6 +32,10 @@ impl Helper {
         Err(needs_linux())
     }
 
+    pub fn is_alive(&self) -> bool {
+        false
+    }
+
     pub fn stop(&self) {}
 }
 

@@ -4,6 +4,7 @@ pub(crate) mod check;
 mod images;
 mod registry;
 mod sandboxes;
+pub(crate) mod unenforced;
 
 use std::collections::BTreeMap;
 

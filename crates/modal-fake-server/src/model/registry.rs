@@ -122,9 +122,22 @@ impl<T> Registry<T> {
         all
     }
 
-    /// The named ones, newest first.
-    pub fn page(&self, environment: &str, page: Option<ListPagination>) -> Vec<&Record<T>> {
-        let ListPagination { max_objects, created_before } = page.unwrap_or_default();
+    /// A page of the named ones, newest first.
+    ///
+    /// A client's first page ends at its own present, which `moment_of` translates to our clock.
+    /// Each later page ends at the creation of an object.
+    pub fn page(
+        &self,
+        environment: &str,
+        page: Option<ListPagination>,
+        moment_of: impl Fn(Time) -> Time,
+    ) -> Vec<&Record<T>> {
+        let ListPagination { max_objects, mut created_before } = page.unwrap_or_default();
+        if !self.records.values().any(|it| it.created_at.as_secs_f64() == created_before)
+            && let Ok(real) = Time::try_from_secs_f64(created_before)
+        {
+            created_before = moment_of(real).as_secs_f64();
+        }
         let is_before = |time: Time| created_before == 0.0 || time.as_secs_f64() < created_before;
         let most = usize::try_from(max_objects).ok().filter(|&most| most > 0).unwrap_or(usize::MAX);
         let all = self.all_in(environment).into_iter();

@@ -10,8 +10,6 @@ use tonic::Status;
 use super::{check, registry::TICK};
 use crate::{clock::Time, exit::Exit, ids::Backend};
 
-const EXIT_SNAPSHOT_OPTION: &str = "enable_exit_snapshot";
-
 pub(crate) type Tags = BTreeMap<String, String>;
 
 #[derive(Debug)]
@@ -42,6 +40,8 @@ pub(crate) enum Ending {
     IdleTimeout,
     FailedToStart(String),
     Crashed,
+    /// Its last changes to a volume were lost.
+    CommitFailed(String),
 }
 
 /// Every sandbox that there has been. Each keeps its position, which is the order of creation.
@@ -156,10 +156,7 @@ impl Sandboxes {
 
 impl Sandbox {
     pub fn wants_exit_snapshot(&self) -> bool {
-        let api::Sandbox { experimental_options, experimental_options_v2, .. } = &self.definition;
-        experimental_options.get(EXIT_SNAPSHOT_OPTION) == Some(&true)
-            || (experimental_options_v2.get(EXIT_SNAPSHOT_OPTION))
-                .is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        has_option(&self.definition, "enable_exit_snapshot")
     }
 
     pub fn ending(&self) -> Option<&Ending> {
@@ -193,6 +190,7 @@ impl Ending {
             Self::Timeout => (GenericStatus::Timeout, 0, ""),
             Self::IdleTimeout => (GenericStatus::IdleTimeout, 0, ""),
             Self::FailedToStart(cause) => (GenericStatus::InitFailure, 1, cause.as_str()),
+            Self::CommitFailed(cause) => (GenericStatus::InternalFailure, 1, cause.as_str()),
             Self::Crashed => {
                 (GenericStatus::InternalFailure, 1, "injected fault: the worker was lost")
             }
@@ -214,7 +212,7 @@ impl Ending {
             Self::Timeout => Reason::Timeout,
             Self::IdleTimeout => Reason::IdleTimeout,
             Self::FailedToStart(_) => Reason::StartFailed,
-            Self::Crashed => Reason::PlatformError,
+            Self::Crashed | Self::CommitFailed(_) => Reason::PlatformError,
         }
     }
 
@@ -222,6 +220,15 @@ impl Ending {
     pub fn name(&self) -> String {
         self.result().status().as_str_name().trim_start_matches("GENERIC_STATUS_").to_lowercase()
     }
+}
+
+/// Whether an experimental option is on, in either of the forms that SDKs send.
+pub(super) fn has_option(definition: &api::Sandbox, name: &str) -> bool {
+    definition.experimental_options.get(name) == Some(&true)
+        || definition
+            .experimental_options_v2
+            .get(name)
+            .is_some_and(|it| it.eq_ignore_ascii_case("true"))
 }
 
 pub(crate) fn tags_from(tags: Vec<api::SandboxTag>) -> Tags {

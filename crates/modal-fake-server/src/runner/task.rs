@@ -297,6 +297,7 @@ impl Task {
         self.stop_reason.set(ending);
         let ending = self.stop_reason.wait().await;
         let image = self.tear_down(&ending).await;
+        let ending = self.main.end.get().unwrap_or(ending);
         let expiry = self.host.clock.after(RETENTION);
         on_end(TaskEnd { ending: ending.clone(), at: self.host.clock.now(), image });
         self.end.set(ending);

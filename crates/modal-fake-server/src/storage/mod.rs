@@ -10,7 +10,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-pub(crate) use contents::Contents;
+pub(crate) use contents::{Content, Contents};
 pub(crate) use mount::Mount;
 pub(crate) use volume::{AttachedVolume, BLOCK_BYTES, NewFile, Volume, VolumeMount};
 

@@ -2,7 +2,15 @@
 //!
 //! As with a signed URL, knowing a URL is the permission to use it.
 
-use std::{collections::HashMap, fs::File, os::unix::fs::FileExt, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    fs::File,
+    io,
+    ops::Range,
+    os::unix::fs::{FileExt, MetadataExt},
+    sync::{Arc, Weak},
+    time::{Duration, SystemTime},
+};
 
 use axum::{
     Router,
@@ -15,7 +23,7 @@ use axum::{
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 
-use super::{BLOCK_BYTES, Contents, blocking};
+use super::{BLOCK_BYTES, Contents, Volume, blocking};
 use crate::ids;
 
 /// How long a download's URLs work, in real time.
@@ -27,7 +35,7 @@ type Refusal = (StatusCode, String);
 pub(crate) struct Transfers {
     contents: Arc<Contents>,
     uploads: Mutex<HashMap<String, Expected>>,
-    downloads: Arc<Mutex<HashMap<String, Download>>>,
+    downloads: Arc<Mutex<HashMap<String, Arc<Download>>>>,
 }
 
 #[derive(Debug, Clone)]
@@ -36,11 +44,16 @@ struct Expected {
     most_bytes: u64,
 }
 
-#[derive(Debug, Clone)]
-struct Download {
-    file: Arc<File>,
-    start: u64,
-    end: u64,
+/// A range of a volume's file, as it was when a client asked for it.
+#[derive(Debug)]
+pub(crate) struct Download {
+    volume: Weak<Volume>,
+    path: String,
+    version: (u64, SystemTime),
+    range: Range<u64>,
+    /// The open file, with the blocks that have yet to be sent. It is closed after the last, and a
+    /// client that asks for a block again is served if the volume still has that file.
+    unsent: Mutex<Option<(Arc<File>, HashSet<u64>)>>,
 }
 
 pub(crate) fn routes() -> Router<Arc<Transfers>> {
@@ -68,16 +81,45 @@ impl Transfers {
     }
 
     /// Returns a URL for each block of the range.
-    pub fn offer(&self, base_url: &str, file: File, start: u64, end: u64) -> Vec<String> {
+    pub fn offer(&self, base_url: &str, download: Download) -> Vec<String> {
         let (id, downloads) = (ids::secret(), self.downloads.clone());
-        let blocks = (end - start).div_ceil(BLOCK_BYTES);
-        let urls = (0..blocks).map(|block| format!("{base_url}/downloads/{id}/{block}")).collect();
-        downloads.lock().insert(id.clone(), Download { file: file.into(), start, end });
+        let url = |block| format!("{base_url}/downloads/{id}/{block}");
+        let urls = blocks(&download.range).map(url).collect();
+        downloads.lock().insert(id.clone(), download.into());
         tokio::spawn(async move {
             tokio::time::sleep(DOWNLOAD_LIFETIME).await;
             downloads.lock().remove(&id);
         });
         urls
+    }
+}
+
+impl Download {
+    pub fn new(
+        volume: &Arc<Volume>,
+        path: String,
+        file: File,
+        range: Range<u64>,
+    ) -> io::Result<Self> {
+        let (volume, version) = (Arc::downgrade(volume), version_of(&file)?);
+        let unsent = (!range.is_empty()).then(|| (file.into(), blocks(&range).collect())).into();
+        Ok(Self { volume, path, version, range, unsent })
+    }
+
+    async fn file_for(&self, block: u64) -> Option<Arc<File>> {
+        if let Some(file) = self.take_block(block) {
+            return Some(file);
+        }
+        let file = self.volume.upgrade()?.open(self.path.clone()).await.ok()?;
+        (version_of(&file).ok()? == self.version).then(|| file.into())
+    }
+
+    fn take_block(&self, block: u64) -> Option<Arc<File>> {
+        let mut unsent = self.unsent.lock();
+        let (file, mut blocks) = unsent.take()?;
+        blocks.remove(&block);
+        *unsent = (!blocks.is_empty()).then(|| (file.clone(), blocks));
+        Some(file)
     }
 }
 
@@ -109,11 +151,21 @@ async fn download(
     State(transfers): State<Arc<Transfers>>,
     Path((id, block)): Path<(String, u32)>,
 ) -> Result<Vec<u8>, Refusal> {
-    let Download { file, start, end } =
-        transfers.downloads.lock().get(&id).cloned().ok_or_else(unknown)?;
-    let offset = start + u64::from(block) * BLOCK_BYTES;
-    let mut data = vec![0; end.saturating_sub(offset).min(BLOCK_BYTES) as usize];
+    let download = transfers.downloads.lock().get(&id).cloned().ok_or_else(unknown)?;
+    let file = download.file_for(block.into()).await.ok_or_else(unknown)?;
+    let offset = download.range.start + u64::from(block) * BLOCK_BYTES;
+    let mut data = vec![0; download.range.end.saturating_sub(offset).min(BLOCK_BYTES) as usize];
     blocking(move || file.read_exact_at(&mut data, offset).map(|()| data)).await.map_err(broken)
+}
+
+fn blocks(range: &Range<u64>) -> Range<u64> {
+    0..(range.end - range.start).div_ceil(BLOCK_BYTES)
+}
+
+/// What tells a volume's file from one that has replaced it.
+fn version_of(file: &File) -> io::Result<(u64, SystemTime)> {
+    let found = file.metadata()?;
+    Ok((found.ino(), found.modified()?))
 }
 
 fn unknown() -> Refusal {

@@ -16,18 +16,18 @@ use crate::{
     wire::{Wire, eventually, http},
 };
 
-const PROGRAM: &str = env!("CARGO_BIN_EXE_modal-fake-server");
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_modal-fake-server");
 const NOBODY: u32 = 65_534;
 
-struct Server {
-    process: Child,
-    vars: BTreeMap<String, String>,
+pub struct Server {
+    pub process: Child,
+    pub vars: BTreeMap<String, String>,
     /// Its `TMPDIR`.
     home: TempDir,
 }
 
 impl Server {
-    async fn start(as_ordinary_user: bool) -> Self {
+    pub async fn start(as_ordinary_user: bool) -> Self {
         let home =
             tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir().unwrap();
         fs::set_permissions(home.path(), Permissions::from_mode(0o777)).unwrap();
@@ -44,7 +44,7 @@ impl Server {
         Self::serve(command, home).await
     }
 
-    async fn serve(mut command: Command, home: TempDir) -> Self {
+    pub async fn serve(mut command: Command, home: TempDir) -> Self {
         let file = home.path().join("vars");
         command
             .arg("serve")
@@ -65,7 +65,7 @@ impl Server {
         Self { process, vars, home }
     }
 
-    fn store(&self) -> &Path {
+    pub fn store(&self) -> &Path {
         Path::new(&self.vars["MODAL_FAKE_CA_FILE"]).parent().unwrap()
     }
 
@@ -83,7 +83,7 @@ impl Server {
     }
 }
 
-fn descendants(pid: u32) -> Vec<u32> {
+pub fn descendants(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let lists: String = threads
         .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
@@ -92,7 +92,7 @@ fn descendants(pid: u32) -> Vec<u32> {
     children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
 }
 
-fn is_alive(pid: &u32) -> bool {
+pub fn is_alive(pid: &u32) -> bool {
     fs::read_to_string(format!("/proc/{pid}/status"))
         .is_ok_and(|status| !status.contains("(zombie)"))
 }
@@ -233,4 +233,32 @@ async fn needs_apt_an_ordinary_user_can_install_a_package() {
         cat /usr/share/mark; apt-config shell user APT::Sandbox::User";
     let output = wire.sandbox().await.sh(&format!("({script}) 2>/log || cat /log")).await;
     assert_eq!(output, "installed\nuser='root'\n");
+}
+
+#[tokio::test]
+async fn the_config_file_has_an_active_profile_for_the_server() {
+    let server = Server::start(false).await;
+    let text = fs::read_to_string(&server.vars["MODAL_CONFIG_PATH"]).unwrap();
+    let profile = &text.parse::<toml::Table>().unwrap()["default"];
+    assert_eq!(profile["active"].as_bool(), Some(true));
+    for key in ["server_url", "token_id", "token_secret"] {
+        let variable = &server.vars[&format!("MODAL_{}", key.to_uppercase())];
+        assert_eq!(profile[key].as_str(), Some(&**variable));
+    }
+}
+
+#[tokio::test]
+async fn a_setting_that_has_no_effect_is_announced_once() {
+    let (home, mut command) = (tempfile::tempdir().unwrap(), Command::new(PROGRAM));
+    let stderr = home.path().join("stderr");
+    command.stderr(fs::File::create(&stderr).unwrap());
+    let server = Server::serve(command, home).await;
+    let wire = Wire::connect(&server.vars).await;
+    let notices = || fs::read_to_string(&stderr).unwrap().matches("not enforced").count();
+    wire.sandbox().await;
+    assert_eq!(notices(), 0);
+    for _ in 0..2 {
+        wire.sandbox_with(|it| it.resources.get_or_insert_default().memory_mb_max = 512).await;
+    }
+    assert_eq!(notices(), 1);
 }

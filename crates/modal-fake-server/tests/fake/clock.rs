@@ -3,10 +3,13 @@
 use std::time::Duration;
 
 use modal_fake_server::{FakeModal, Script};
-use modal_proto::{api::generic_result::GenericStatus, router};
+use modal_proto::{
+    api::{self, generic_result::GenericStatus},
+    router,
+};
 use tonic::Code;
 
-use crate::wire::{real, refusal, scripted, start};
+use crate::wire::{message, real, refusal, scripted, start};
 
 pub async fn advance(fake: &FakeModal, secs: u64) {
     fake.advance_clock(Duration::from_secs(secs)).await;
@@ -67,4 +70,38 @@ async fn a_command_is_forgotten_ten_minutes_after_its_exit() {
     assert_eq!(sandbox.output(&id).await, "late");
     advance(&fake, 1).await;
     assert_eq!(refusal(sandbox.exit("TaskExecPoll", &id).await).0, Code::NotFound);
+}
+
+#[tokio::test]
+async fn lists_up_to_a_clients_present_have_what_was_made_after_the_clock_was_put_ahead() {
+    let (fake, wire) = scripted().await;
+    let present = || std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64();
+    let list = async |created_before| {
+        let page = api::ListPagination { max_objects: 100, created_before };
+        let request = message!(api::SecretListRequest { pagination: page });
+        let secrets: api::SecretListResponse = wire.call("SecretList", request).await.unwrap();
+        let request = message!(api::VolumeListRequest { pagination: page });
+        let volumes: api::VolumeListResponse = wire.call("VolumeList", request).await.unwrap();
+        assert_eq!(secrets.items.len(), volumes.items.len());
+        secrets.items
+    };
+    let mut moments = Vec::new();
+    for name in ["older", "newer"] {
+        fake.advance_clock(Duration::from_secs(86_400)).await;
+        let request = message!(api::SecretGetOrCreateRequest {
+            deployment_name: name,
+            object_creation_type: 1
+        });
+        wire.call::<()>("SecretGetOrCreate", request).await.unwrap();
+        let request = message!(api::VolumeGetOrCreateRequest {
+            deployment_name: name,
+            object_creation_type: 1
+        });
+        wire.call::<()>("VolumeGetOrCreate", request).await.unwrap();
+        moments.push(present());
+    }
+    let all = list(present()).await;
+    assert_eq!(all.len(), 2);
+    assert_eq!(list(all[0].created_at).await, all[1..]);
+    assert_eq!(list(moments[0]).await, all[1..]);
 }

@@ -141,3 +141,19 @@ async fn an_unmatched_command_shows_its_argv() {
     let (_, complaint) = refusal(sandbox.start(sandbox.exec_request(&["make", "a b"])).await);
     assert!(complaint.starts_with(r#"No script matches ["make", "a b"]"#), "{complaint}");
 }
+
+#[tokio::test]
+async fn any_user_can_find_and_kill_a_file_write_which_then_leaves_nothing() {
+    let (_fake, wire) = real().await;
+    let sandbox = wire.sandbox().await;
+    let tool = "/__modal/.bin/modal-sandbox-fs-tools";
+    let mut request = sandbox.exec_request(&[tool, r#"{"WriteFile": {"path": "/d/file"}}"#]);
+    request.env.insert("MARK".into(), "the-write".into());
+    let write = sandbox.start(request).await.unwrap();
+    sandbox.write(&write, 0, "a part", false).await.unwrap();
+    sandbox.sh("until test -s /d/.modal*; do sleep 0.01; done").await;
+
+    sandbox.sh("kill -9 $(grep -ls MARK=the-write /proc/[0-9]*/environ | cut -d/ -f3)").await;
+    assert_eq!(sandbox.exit("TaskExecWait", &write).await.unwrap(), Some(137));
+    assert_eq!(sandbox.sh("ls -A /d").await, "");
+}

@@ -3,6 +3,7 @@
 mod report;
 mod run;
 mod serve;
+mod signals;
 
 use std::{collections::BTreeMap, env, ffi::OsString, io, path::PathBuf, process::ExitCode};
 

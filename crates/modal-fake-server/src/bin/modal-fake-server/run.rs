@@ -1,4 +1,4 @@
-//! `run`.
+//! The `run` command.
 
 use std::{
     ffi::OsString,
@@ -8,21 +8,20 @@ use std::{
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_process};
-use tokio::{
-    process::Command,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::process::Command;
 
-use crate::{Options, real_account, report};
+use crate::{Options, real_account, report, signals::EndSignals};
 
 pub async fn run(options: Options, fail_on_leak: bool, command: &[OsString]) -> Result<ExitCode> {
     let (program, args) = command.split_first().context("no command")?;
+    let signals = EndSignals::catch()?;
     let (fake, variables) = options.start().await?;
     let mut command = Command::new(program);
     for name in real_account() {
         command.env_remove(name);
     }
-    let status = supervise(command.args(args).envs(variables).envs(fake.trust_vars()?)).await;
+    let status =
+        supervise(command.args(args).envs(variables).envs(fake.trust_vars()?), signals).await;
     let status = status.with_context(|| format!("cannot run {}", program.display()))?;
     let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
 
@@ -34,20 +33,18 @@ pub async fn run(options: Options, fail_on_leak: bool, command: &[OsString]) -> 
     Ok(status.max(u8::from(fail_on_leak && !leaks.is_empty())).into())
 }
 
-/// The server stays up until the command has ended, which may need it to clean up.
-async fn supervise(command: &mut Command) -> Result<ExitStatus> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+/// Runs the command to its end and passes signals on, since it may need the server to clean up.
+async fn supervise(command: &mut Command, mut signals: EndSignals) -> Result<ExitStatus> {
     let mut child = command.spawn()?;
     loop {
         let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let signal = tokio::select! {
             status = child.wait() => return Ok(status?),
-            _ = interrupt.recv() => Signal::INT,
-            _ = terminate.recv() => Signal::TERM,
+            signal = signals.next() => signal,
         };
         // A terminal sends its Ctrl-C to the command too, and a second one often means "at once".
-        if let Some(pid) = pid.filter(|_| signal != Signal::INT || !is_in_the_foreground()) {
+        let came_to_both = [Signal::INT, Signal::QUIT].contains(&signal) && is_in_the_foreground();
+        if let Some(pid) = pid.filter(|_| !came_to_both) {
             let _ = kill_process(pid, signal);
         }
     }

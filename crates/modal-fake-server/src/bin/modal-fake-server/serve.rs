@@ -1,4 +1,4 @@
-//! `serve`.
+//! The `serve` command.
 
 use std::{
     io::{self, IsTerminal, Write},
@@ -8,13 +8,11 @@ use std::{
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
-use tokio::signal::unix::{SignalKind, signal};
 
-use crate::{Options, Variables, real_account, report};
+use crate::{Options, Variables, real_account, report, signals::EndSignals};
 
 pub async fn serve(options: Options) -> Result<ExitCode> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut signals = EndSignals::catch()?;
     let (fake, variables) = options.start().await?;
     let mut exports = String::new();
     for (name, value) in &variables {
@@ -28,15 +26,12 @@ pub async fn serve(options: Options) -> Result<ExitCode> {
     if io::stderr().is_terminal() {
         report::say(&format!("the dashboard is at {}", fake.admin_url()));
     }
-    tokio::select! {
-        _ = interrupt.recv() => {}
-        _ = terminate.recv() => {}
-    }
+    signals.next().await;
     options.report_chaos(&fake)?;
     Ok(ExitCode::SUCCESS)
 }
 
-/// The file appears whole, and only its owner can read it.
+/// Writes the variables to a file that appears whole, and that only its owner can read.
 pub fn write_env_file(path: &Path, variables: &Variables) -> Result<()> {
     let write = || {
         let mut file = NamedTempFile::new_in(std::path::absolute(path)?.with_file_name(""))?;

@@ -1,6 +1,7 @@
 //! Messages with file descriptors, between the server and its helper processes.
 //!
-//! A message's JSON travels in a memory file, so that one packet carries a message of any size.
+//! A message is one packet of JSON. A large one travels in a memory file that comes with its packet.
+//! A small one needs no free descriptor, so a server that has none still learns of each exit.
 
 use std::{
     fs::File,
@@ -12,16 +13,18 @@ use std::{
 use rustix::{
     fs::{MemfdFlags, memfd_create},
     net::{
-        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags,
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
         SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketFlags, SocketType,
     },
 };
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{io::Interest, net::UnixDatagram};
 
-use crate::executor::protocol::Failure;
+use crate::{error::out_of_descriptors, executor::protocol::Failure};
 
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(8));
+const MAX_PACKET_BYTES: usize = 4096;
+const IN_A_FILE: &[u8] = b".";
 
 /// The server's end of a connection. Each call gets a new one, on which its replies come.
 #[derive(Debug)]
@@ -69,18 +72,15 @@ impl Channel {
     }
 }
 
-/// A message that has not been read yet.
+/// A message that has not been decoded yet.
 pub(super) struct Sealed {
-    body: File,
+    json: Vec<u8>,
     fds: Vec<OwnedFd>,
 }
 
 impl Sealed {
-    fn open<T: DeserializeOwned>(mut self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let mut json = Vec::new();
-        self.body.rewind()?;
-        self.body.read_to_end(&mut json)?;
-        Ok((serde_json::from_slice(&json)?, self.fds))
+    fn open<T: DeserializeOwned>(self) -> io::Result<(T, Vec<OwnedFd>)> {
+        Ok((serde_json::from_slice(&self.json)?, self.fds))
     }
 
     /// The request, its caller, and the descriptor that came with it.
@@ -114,26 +114,47 @@ fn send<T: Serialize>(
     message: &T,
     fds: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
-    let mut body = File::from(memfd_create("message", MemfdFlags::CLOEXEC)?);
-    body.write_all(&serde_json::to_vec(message)?)?;
-    let fds = [&[body.as_fd()], fds].concat();
+    let json = serde_json::to_vec(message)?;
+    if json.len() <= MAX_PACKET_BYTES {
+        return send_packet(socket, &json, fds);
+    }
+    let mut file = File::from(memfd_create("message", MemfdFlags::CLOEXEC)?);
+    file.write_all(&json)?;
+    send_packet(socket, IN_A_FILE, &[fds, &[file.as_fd()]].concat())
+}
+
+fn send_packet(socket: BorrowedFd<'_>, packet: &[u8], fds: &[BorrowedFd<'_>]) -> io::Result<()> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&fds));
-    net::sendmsg(socket, &[IoSlice::new(b".")], &mut control, SendFlags::NOSIGNAL)?;
+    control.push(SendAncillaryMessage::ScmRights(fds));
+    net::sendmsg(socket, &[IoSlice::new(packet)], &mut control, SendFlags::NOSIGNAL)?;
     Ok(())
 }
 
-/// Fails with `UnexpectedEof` once the other end has hung up.
+/// Waits for a message. It fails with `UnexpectedEof` once the other end has hung up.
 pub(super) fn receive(socket: BorrowedFd<'_>) -> io::Result<Sealed> {
     let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
     let mut control = RecvAncillaryBuffer::new(&mut space);
-    let mut byte = [0];
-    let data = &mut [IoSliceMut::new(&mut byte)];
-    net::recvmsg(socket, data, &mut control, RecvFlags::CMSG_CLOEXEC)?;
-    let Some(RecvAncillaryMessage::ScmRights(mut fds)) = control.drain().next() else {
-        return Err(io::ErrorKind::UnexpectedEof.into());
+    let mut json = vec![0; MAX_PACKET_BYTES];
+    let packet = &mut [IoSliceMut::new(&mut json)];
+    let received = net::recvmsg(socket, packet, &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    let mut fds = match control.drain().next() {
+        Some(RecvAncillaryMessage::ScmRights(fds)) => fds.collect(),
+        _ => Vec::new(),
     };
-    let body = fds.next().ok_or(io::ErrorKind::InvalidData)?.into();
-    Ok(Sealed { body, fds: fds.collect() })
+    if received.flags.contains(ReturnFlags::CTRUNC) {
+        return Err(out_of_descriptors());
+    }
+    json.truncate(received.bytes);
+    if json.is_empty() {
+        let cause = "a process of modal-fake-server was killed, or could not be started";
+        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, cause));
+    }
+    if json == IN_A_FILE {
+        let mut file = File::from(fds.pop().ok_or(io::ErrorKind::InvalidData)?);
+        json.clear();
+        file.rewind()?;
+        file.read_to_end(&mut json)?;
+    }
+    Ok(Sealed { json, fds })
 }

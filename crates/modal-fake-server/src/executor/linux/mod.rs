@@ -5,7 +5,13 @@ mod channel;
 mod helper;
 mod stand_in;
 
-use std::{io, path::Path, process::Child};
+use std::{
+    io,
+    net::Shutdown,
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    path::Path,
+    process::Child,
+};
 
 pub(super) use channel::Channel;
 use parking_lot::Mutex;
@@ -24,6 +30,8 @@ const ONLY_ROOT: &str = "root is the only real user in a sandbox here: `su` and 
 pub(super) struct Helper {
     pub channel: Channel,
     pub privileges: Privileges,
+    /// The helper and all that it has forked hold the other end, and end when this one closes.
+    lifeline: UnixStream,
     process: Mutex<Child>,
 }
 
@@ -34,8 +42,10 @@ impl Helper {
         setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?;
 
         let (channel, theirs) = Channel::pair()?;
-        let process = Mutex::new(helper_command(store).stdin(theirs).spawn()?);
-        let mut helper = Self { channel, privileges: Privileges::default(), process };
+        let (lifeline, watched) = UnixStream::pair()?;
+        let process = helper_command(store).stdin(theirs).stdout(OwnedFd::from(watched)).spawn()?;
+        let process = Mutex::new(process);
+        let mut helper = Self { channel, privileges: Privileges::default(), lifeline, process };
         helper.privileges = helper.channel.reply().await?.0;
         if !helper.privileges.has_other_users {
             tracing::info!("{ONLY_ROOT}");
@@ -43,9 +53,16 @@ impl Helper {
         Ok(helper)
     }
 
+    pub fn is_alive(&self) -> bool {
+        matches!(self.process.lock().try_wait(), Ok(None))
+    }
+
     /// Returns once every container has ended.
     pub fn stop(&self) {
         self.channel.hang_up();
+        let _ = self.lifeline.shutdown(Shutdown::Write);
+        // The helper waits for its containers, unless it has been killed.
+        let _ = io::copy(&mut &self.lifeline, &mut io::sink());
         let _ = self.process.lock().wait();
     }
 }

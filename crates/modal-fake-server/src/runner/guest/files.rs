@@ -1,6 +1,6 @@
 //! What is mounted in a guest, and snapshots of its files.
 
-use std::{collections::HashMap, fs::File, io};
+use std::{collections::HashMap, fs::File, io, sync::Arc};
 
 use tonic::Status;
 
@@ -9,7 +9,7 @@ use crate::{
     error::failed,
     executor::{Container, Import, Program, Spawn, Stdio, Tree},
     model::Variables,
-    storage::AttachedVolume,
+    modes::Commands,
 };
 
 async fn copy_in(container: &Container, source: &File) -> io::Result<()> {
@@ -34,17 +34,34 @@ impl Guest {
         }
         let mut volumes = Vec::new();
         for volume in &files.volumes {
-            volumes.push(volume.attach(executor, &container).await?);
+            volumes.push(Arc::new(volume.attach(executor, &container).await?));
         }
         if workdir != "/" {
             let made = container.make_directory(workdir).await;
             made.map_err(|error| io::Error::other(format!("bad workdir {workdir}: {error}")))?;
         }
+        for volume in volumes.iter().filter(|volume| volume.mount.commits_in_background) {
+            self.commit_in_background(volume.clone());
+        }
         let handles = Handles::new(container.clone(), workdir.clone());
         Ok(Running { container, volumes, images: HashMap::new(), handles })
     }
 
+    /// Makes the container now if it will have files that its image lacks, so that a snapshot has them.
+    pub async fn add_own_files(&self) -> Result<(), Status> {
+        let mut state = self.state.lock().await;
+        let has_own =
+            |files: &Files| !files.mounts.is_empty() || self.workdir != self.config.workdir();
+        if self.host.commands == Commands::Real
+            && matches!(&*state, State::Waiting(it) if has_own(it))
+        {
+            self.running(&mut state).await?;
+        }
+        Ok(())
+    }
+
     pub async fn snapshot(&self) -> Result<Tree, Status> {
+        self.add_own_files().await?;
         match &*self.state.lock().await {
             State::Waiting(files) => Ok(files.tree.clone()),
             State::Running(running) => {
@@ -59,13 +76,13 @@ impl Guest {
         snapshot.map_err(|error| failed(io::Error::new(error.kind(), format!("{path}: {error}"))))
     }
 
-    /// An image that is mounted there already gives way.
+    /// Mounts an image at `path`, in place of any that is mounted there.
     pub async fn mount(&self, path: &str, tree: &Tree) -> Result<(), Status> {
         let mut state = self.state.lock().await;
         let Running { container, images, .. } = self.running(&mut state).await?;
         let mount = self.host.executor.mount(tree, false).await.map_err(failed)?;
         if images.contains_key(path) {
-            container.detach(path, true).await.map_err(failed)?;
+            container.detach(path).await.map_err(failed)?;
         }
         images.insert(path.into(), container.attach(mount, path).await.map_err(failed)?);
         Ok(())
@@ -76,40 +93,6 @@ impl Guest {
         let Running { container, images, .. } = self.running(&mut state).await?;
         let not_mounted = || Status::invalid_argument(format!("No image is mounted at {path}"));
         let _view = images.remove(path).ok_or_else(not_mounted)?;
-        container.detach(path, true).await.map_err(failed)
-    }
-
-    /// Commits its changes to one volume, or to all of them.
-    #[expect(dead_code, reason = "no Function is served yet")]
-    pub async fn commit_volumes(&self, only: Option<&str>) -> Result<(), Status> {
-        let State::Running(running) = &mut *self.state.lock().await else { return Ok(()) };
-        for volume in chosen(&mut running.volumes, only)? {
-            volume.commit(&self.host.executor).await.map_err(failed)?;
-        }
-        Ok(())
-    }
-
-    /// Commits its changes to one volume or to all of them, and shows those of others.
-    pub async fn reload_volumes(&self, only: Option<&str>) -> Result<(), Status> {
-        let State::Running(running) = &mut *self.state.lock().await else { return Ok(()) };
-        for volume in chosen(&mut running.volumes, only)? {
-            volume.reload(&self.host.executor, &running.container).await.map_err(failed)?;
-        }
-        Ok(())
-    }
-}
-
-/// The mounts of the volume with the id `only`, or of every volume.
-fn chosen<'a>(
-    volumes: &'a mut [AttachedVolume],
-    only: Option<&str>,
-) -> Result<Vec<&'a mut AttachedVolume>, Status> {
-    let chosen: Vec<_> =
-        volumes.iter_mut().filter(|it| only.is_none_or(|id| it.volume_id() == id)).collect();
-    match only {
-        Some(id) if chosen.is_empty() => {
-            Err(Status::not_found(format!("Volume {id} is not mounted in this container")))
-        }
-        _ => Ok(chosen),
+        container.detach(path).await.map_err(failed)
     }
 }

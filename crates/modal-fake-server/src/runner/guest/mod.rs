@@ -5,6 +5,7 @@
 mod file_tool;
 mod files;
 pub(crate) mod handles;
+mod volumes;
 
 use std::{collections::HashMap, io, sync::Arc};
 
@@ -17,7 +18,7 @@ use tonic::Status;
 use super::{Exec, Host, Launch, Output, exec::Pending, playback, process};
 use crate::{
     Commands, Script,
-    error::failed,
+    error::{check_descriptors, failed},
     executor::{Bind, Container, Program, Spawn, Stdio, Tree, View},
     ids,
     image::{Config, Image},
@@ -89,7 +90,7 @@ struct Files {
 
 struct Running {
     container: Container,
-    volumes: Vec<AttachedVolume>,
+    volumes: Vec<Arc<AttachedVolume>>,
     /// Mounted images, by path.
     images: HashMap<String, View>,
     handles: Arc<handles::Handles>,
@@ -172,6 +173,7 @@ impl Guest {
             let remedy = "add a script whose pattern matches these words, joined by spaces";
             return Err(Status::invalid_argument(format!("No script matches {argv:?}; {remedy}")));
         }
+        check_descriptors().map_err(failed)?;
         let is_terminal = launch.terminal.is_some();
         let spawned = self.container().await?.spawn(self.spawn(argv, launch), None).await;
         let process = spawned.map_err(|error| self.explain(error))?;
@@ -194,8 +196,8 @@ impl Guest {
         Ok(self.running(&mut *self.state.lock().await).await?.container.clone())
     }
 
-    /// Returns its files as they were left, to the first caller.
-    pub async fn stop(&self, ending: Ending) -> Option<Tree> {
+    /// Ends its processes and commits its volumes. The first caller gets its files as they were left.
+    pub async fn stop(&self, mut ending: Ending) -> Option<Tree> {
         self.stopping.cancel();
         let mut state = self.state.lock().await;
         let files = match std::mem::replace(&mut *state, State::Ended) {
@@ -203,8 +205,9 @@ impl Guest {
             State::Running(Running { container, volumes, .. }) => {
                 container.stop().await;
                 for volume in volumes {
-                    if let Err(error) = volume.commit(&self.host.executor).await {
-                        tracing::warn!("a volume could not be committed: {error}");
+                    if let Err(error) = volume.finish(&self.host.executor).await {
+                        tracing::warn!("{error}");
+                        ending = Ending::CommitFailed(error.to_string());
                     }
                 }
                 Some(container.view.tree.with(container.view.changes))

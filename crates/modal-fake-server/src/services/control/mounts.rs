@@ -52,7 +52,7 @@ async fn check_existence(
     request: api::MountBatchedCheckExistenceRequest,
 ) -> Reply<api::MountBatchedCheckExistenceResponse> {
     let (contents, mut missing) = (&call.cloud.contents, request.sha256_hex_hashes);
-    missing.retain(|hash| contents.path(hash).is_none());
+    missing.retain(|hash| !contents.promise(hash));
     let checked_at = Some(timestamp(call.cloud.clock.now()));
     Ok(api::MountBatchedCheckExistenceResponse { missing_sha256_hex_hashes: missing, checked_at })
 }
@@ -62,16 +62,17 @@ async fn put_file(
     request: api::MountPutFileRequest,
 ) -> Reply<api::MountPutFileResponse> {
     let contents = &call.cloud.contents;
+    let exists = request.data_oneof.is_some() || contents.promise(&request.sha256_hex);
     let hash = match request.data_oneof {
         None => request.sha256_hex.clone(),
         Some(DataOneof::Data(data)) => contents.put(&data).map_err(failed)?,
         Some(DataOneof::DataBlobId(id)) => (call.cloud.transfers.hash_of(&id))
-            .filter(|hash| contents.path(hash).is_some())
+            .filter(|hash| contents.has(hash))
             .ok_or_else(|| Status::not_found(format!("Blob {id} has not been uploaded")))?,
     };
     require(hash == request.sha256_hex, || "The content does not have the given SHA-256".into())?;
     let checked_at = Some(timestamp(call.cloud.clock.now()));
-    Ok(api::MountPutFileResponse { exists: contents.path(&hash).is_some(), checked_at })
+    Ok(api::MountPutFileResponse { exists, checked_at })
 }
 
 async fn get_or_create(

@@ -67,16 +67,17 @@ async fn delete(call: Call, request: api::SecretDeleteRequest) -> Reply<()> {
 async fn list(call: Call, request: api::SecretListRequest) -> Reply<api::SecretListResponse> {
     let model = call.cloud.model();
     let environment_name = model.environment(&request.environment_name)?;
-    let items =
-        model.secrets.page(&environment_name, request.pagination).into_iter().map(|secret| {
-            api::SecretListItem {
-                label: secret.name.clone(),
-                created_at: secret.created_at.as_secs_f64(),
-                environment_name: secret.environment.clone(),
-                secret_id: secret.id.clone(),
-                metadata: metadata(secret),
-                ..Default::default()
-            }
+    let items = model
+        .secrets
+        .page(&environment_name, request.pagination, |real| call.cloud.clock.moment_of(real))
+        .into_iter()
+        .map(|secret| api::SecretListItem {
+            label: secret.name.clone(),
+            created_at: secret.created_at.as_secs_f64(),
+            environment_name: secret.environment.clone(),
+            secret_id: secret.id.clone(),
+            metadata: metadata(secret),
+            ..Default::default()
         });
     Ok(api::SecretListResponse { items: items.collect(), environment_name })
 }

@@ -1,6 +1,6 @@
 //! Volumes, and their files.
 
-use std::sync::Arc;
+use std::{io, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 use modal_proto::api::{
@@ -13,7 +13,7 @@ use crate::{
     grpc::{Call, Method, Payload, Replies},
     model::{Record, check::require},
     services::Reply,
-    storage::{BLOCK_BYTES, NewFile, Volume},
+    storage::{BLOCK_BYTES, NewFile, Volume, transfers::Download},
 };
 
 const ENTRIES_PER_MESSAGE: usize = 1000;
@@ -86,14 +86,15 @@ async fn delete(call: Call, request: api::VolumeDeleteRequest) -> Reply<()> {
 async fn list(call: Call, request: api::VolumeListRequest) -> Reply<api::VolumeListResponse> {
     let model = call.cloud.model();
     let environment_name = model.environment(&request.environment_name)?;
-    let items =
-        model.volumes.page(&environment_name, request.pagination).into_iter().map(|volume| {
-            api::VolumeListItem {
-                label: volume.name.clone(),
-                volume_id: volume.id.clone(),
-                created_at: volume.created_at.as_secs_f64(),
-                metadata: metadata(volume),
-            }
+    let items = model
+        .volumes
+        .page(&environment_name, request.pagination, |real| call.cloud.clock.moment_of(real))
+        .into_iter()
+        .map(|volume| api::VolumeListItem {
+            label: volume.name.clone(),
+            volume_id: volume.id.clone(),
+            created_at: volume.created_at.as_secs_f64(),
+            metadata: metadata(volume),
         });
     Ok(api::VolumeListResponse { items: items.collect(), environment_name })
 }
@@ -113,21 +114,23 @@ async fn get_file(
     call: Call,
     request: api::VolumeGetFile2Request,
 ) -> Reply<api::VolumeGetFile2Response> {
-    let file = volume(&call, &request.volume_id)?.open(request.path).await.map_err(failed)?;
+    let volume = volume(&call, &request.volume_id)?;
+    let file = volume.open(request.path.clone()).await.map_err(failed)?;
     let size = file.metadata().map_err(failed)?.len();
     let start = request.start.min(size);
     let end = if request.len == 0 { size } else { start.saturating_add(request.len).min(size) };
-    let get_urls = call.cloud.transfers.offer(&call.cloud.url, file, start, end);
+    let download = Download::new(&volume, request.path, file, start..end).map_err(failed)?;
+    let get_urls = call.cloud.transfers.offer(&call.cloud.url, download);
     Ok(api::VolumeGetFile2Response { get_urls, size, start, len: end - start })
 }
 
 async fn put_files(call: Call, request: api::VolumePutFilesRequest) -> Reply<()> {
     let (volume, contents) = (volume(&call, &request.volume_id)?, &call.cloud.contents);
     let new = |file: api::MountFile| {
-        let blocks = vec![contents.require(&file.sha256_hex, &file.filename).map_err(failed)?];
+        let blocks = vec![volume.keep(contents.hold(&file.sha256_hex, &file.filename)?)];
         Ok(NewFile { path: file.filename, mode: file.mode, blocks, size: None })
     };
-    let files = request.files.into_iter().map(new).collect::<Reply<_>>()?;
+    let files = request.files.into_iter().map(new).collect::<io::Result<_>>().map_err(failed)?;
     volume.put(files, !request.disallow_overwrite_existing_files).await.map_err(failed)
 }
 
@@ -141,13 +144,11 @@ async fn put_blocks(
         let mut blocks = Vec::new();
         for (block_index, block) in (0..).zip(file.blocks) {
             let hash = hex::encode(block.contents_sha256);
-            match contents.path(&hash) {
-                Some(path) => blocks.push(path),
-                None => {
-                    let (_, put_url) =
-                        call.cloud.transfers.expect(&call.cloud.url, hash, BLOCK_BYTES);
-                    missing_blocks.push(MissingBlock { file_index, block_index, put_url });
-                }
+            if let Ok(content) = contents.hold(&hash, &file.path) {
+                blocks.push(volume.keep(content));
+            } else {
+                let (_, put_url) = call.cloud.transfers.expect(&call.cloud.url, hash, BLOCK_BYTES);
+                missing_blocks.push(MissingBlock { file_index, block_index, put_url });
             }
         }
         files.push(NewFile { path: file.path, mode: file.mode, blocks, size: Some(file.size) });

@@ -11,7 +11,7 @@ use crate::{
     executor::Tree,
     grpc::{Call, Method},
     image::Image,
-    model::check,
+    model::{check, unenforced},
     network::Secrets,
     services::{Reply, hold},
 };
@@ -65,6 +65,7 @@ async fn snapshot_directory(
         running_task(&call, &request.task_id)?.guest(&request.container_id)?,
         path(&request.path)?,
     );
+    note_key(&call, &request.customer_supplied_encryption_key);
     let take =
         async { Ok(Image { tree: guest.snapshot_directory(path).await?, ..Image::default() }) };
     let image_id = keep(&call, &request.snapshot_id, request.ttl_seconds, take).await?;
@@ -87,11 +88,7 @@ async fn keep(
             ));
         }
     };
-    let work = async {
-        let image = take.await?;
-        let expires_at = lifetime.map(|lifetime| call.cloud.clock.now() + lifetime);
-        Ok(call.cloud.workspace().add_image(image, expires_at).into())
-    };
+    let work = async { Ok(call.cloud.keep_snapshot(take.await?, lifetime).into()) };
     let kept = call.cloud.replay.once(call.method, snapshot_id, work).await?;
     Ok(String::from_utf8_lossy(&kept).into())
 }
@@ -102,6 +99,7 @@ async fn mount(call: Call, request: router::TaskMountDirectoryRequest) -> Reply<
         path(&request.path)?,
     );
     check::mount_point(path)?;
+    note_key(&call, &request.customer_supplied_encryption_key);
     let tree = match request.image_id.as_str() {
         "" => Tree::default(),
         id => call.cloud.workspace().image(id, call.cloud.clock.now())?.tree.clone(),
@@ -143,6 +141,12 @@ async fn set_header_replacements(
     let secrets = Secrets { model: &call.cloud.model(), ephemeral: &BTreeMap::new() };
     task.main.network().set_header_replacements(&replacements, &secrets)?;
     Ok(router::TaskSetExperimentalOutboundPolicyResponse {})
+}
+
+fn note_key(call: &Call, key: &Option<Bytes>) {
+    if key.is_some() {
+        call.cloud.notices.once(unenforced::ENCRYPTION_KEY);
+    }
 }
 
 fn path(bytes: &Bytes) -> Reply<&str> {

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, Metadata, Permissions},
-    io::{self, ErrorKind, Seek, SeekFrom},
+    io::{self, ErrorKind},
     os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
 };
@@ -14,7 +14,7 @@ use walkdir::WalkDir;
 use super::{Volume, resolve};
 use crate::{
     storage::{blocking, mount::DEFAULT_MODE},
-    store::{make_directories, remove_tree},
+    store::{copy_with_holes, make_directories, remove_tree},
 };
 
 pub(crate) const BLOCK_BYTES: u64 = 8 << 20;
@@ -30,7 +30,7 @@ pub(crate) struct NewFile {
 }
 
 impl Volume {
-    /// A file lists as itself.
+    /// Lists a directory. A file lists as itself.
     pub async fn list(&self, path: String, recursive: bool) -> io::Result<Vec<FileEntry>> {
         self.with_root(move |root| {
             let (start, found) = existing(root, &path)?;
@@ -84,7 +84,7 @@ impl Volume {
         .await
     }
 
-    /// As `cp` does.
+    /// Copies files within the volume, as `cp` does.
     pub async fn copy(
         &self,
         sources: Vec<String>,
@@ -117,13 +117,12 @@ impl Volume {
 }
 
 impl NewFile {
-    /// Never in place, since sandboxes' views share the old file.
+    /// Writes the file, and never in place, since sandboxes' views share the old file.
     fn write(&self, root: &Path) -> io::Result<()> {
         let target = resolve(root, &self.path)?;
-        let mut file = NamedTempFile::new_in(root)?;
+        let file = NamedTempFile::new_in(root)?;
         for (index, block) in (0..).zip(&self.blocks) {
-            file.seek(SeekFrom::Start(index * BLOCK_BYTES))?;
-            io::copy(&mut File::open(block)?, file.as_file_mut())?;
+            copy_with_holes(&File::open(block)?, file.as_file(), index * BLOCK_BYTES)?;
         }
         self.size.map_or(Ok(()), |size| file.as_file().set_len(size))?;
         file.as_file()

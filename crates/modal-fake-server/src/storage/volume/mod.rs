@@ -3,6 +3,7 @@
 mod files;
 
 use std::{
+    collections::HashMap,
     fs, io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -11,9 +12,9 @@ use std::{
 pub(crate) use files::{BLOCK_BYTES, NewFile};
 use tokio::sync::Mutex;
 
-use super::relative;
+use super::{Content, relative};
 use crate::{
-    executor::{Container, CopyMode, Executor, View},
+    executor::{Container, CopyMode, Executor, Mount, View},
     store::{Directory, Store, make_directories},
 };
 
@@ -21,6 +22,7 @@ use crate::{
 pub(crate) struct Volume {
     /// What has been committed.
     root: Arc<Mutex<Arc<Directory>>>,
+    uploads: parking_lot::Mutex<HashMap<PathBuf, Content>>,
 }
 
 #[derive(Debug, Clone)]
@@ -30,17 +32,28 @@ pub(crate) struct VolumeMount {
     pub path: String,
     pub sub_path: String,
     pub read_only: bool,
+    pub commits_in_background: bool,
 }
 
+/// A volume that is mounted in a container.
 #[derive(Debug)]
 pub(crate) struct AttachedVolume {
-    mount: VolumeMount,
-    view: View,
+    pub mount: VolumeMount,
+    /// `None` after the last commit.
+    view: Mutex<Option<View>>,
 }
 
 impl Volume {
     pub fn new(store: &Store) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { root: Arc::new(Mutex::new(store.directory()?)) }))
+        let root = Arc::new(Mutex::new(store.directory()?));
+        Ok(Arc::new(Self { root, uploads: parking_lot::Mutex::default() }))
+    }
+
+    /// Keeps an upload for as long as the volume lasts, and returns its path.
+    pub fn keep(&self, upload: Content) -> PathBuf {
+        let path = upload.path.clone();
+        self.uploads.lock().insert(path.clone(), upload);
+        path
     }
 }
 
@@ -50,12 +63,28 @@ impl VolumeMount {
         executor: &Executor,
         container: &Container,
     ) -> io::Result<AttachedVolume> {
+        let view = container.attach(self.new_mount(executor).await?, &self.path).await?;
+        Ok(AttachedVolume { mount: self.clone(), view: Some(view).into() })
+    }
+
+    /// A view of what has been committed so far.
+    async fn new_mount(&self, executor: &Executor) -> io::Result<Mount> {
         let layer = executor.empty_layer()?;
         let root = self.volume.root.lock().await;
         executor.copy(&self.directory(&root.path)?, &layer.files(), CopyMode::Link).await?;
         drop(root);
-        let mount = executor.mount(&layer.into(), self.read_only).await?;
-        Ok(AttachedVolume { mount: self.clone(), view: container.attach(mount, &self.path).await? })
+        executor.mount(&layer.into(), self.read_only).await
+    }
+
+    async fn commit(&self, executor: &Executor, view: &View, is_last: bool) -> io::Result<()> {
+        if self.read_only {
+            return Ok(());
+        }
+        let root = self.volume.root.lock().await;
+        let committed = executor.commit(view, self.directory(&root.path)?, is_last).await;
+        committed.map_err(|error| {
+            io::Error::other(format!("cannot commit the volume at {}: {error}", self.path))
+        })
     }
 
     fn directory(&self, root: &Path) -> io::Result<PathBuf> {
@@ -67,35 +96,41 @@ impl VolumeMount {
 }
 
 impl AttachedVolume {
-    pub fn volume_id(&self) -> &str {
-        &self.mount.volume_id
-    }
-
+    /// Commits the changes so far, while the container goes on.
     pub async fn commit(&self, executor: &Executor) -> io::Result<()> {
-        if self.mount.read_only {
-            return Ok(());
-        }
-        let root = self.mount.volume.root.lock().await;
-        executor
-            .copy(&self.view.changes.files(), &self.mount.directory(&root.path)?, CopyMode::Apply)
-            .await
+        let Some(view) = &*self.view.lock().await else { return Ok(()) };
+        self.mount.commit(executor, view, false).await
     }
 
-    pub async fn reload(&mut self, executor: &Executor, container: &Container) -> io::Result<()> {
+    /// Commits for the last time, after the container has stopped. That copies nothing.
+    pub async fn finish(&self, executor: &Executor) -> io::Result<()> {
+        let Some(view) = self.view.lock().await.take() else { return Ok(()) };
+        self.mount.commit(executor, &view, true).await
+    }
+
+    /// Commits, and then shows what others have committed. A failure leaves the old view mounted.
+    pub async fn reload(&self, executor: &Executor, container: &Container) -> io::Result<()> {
+        let (Some(view), path) = (&mut *self.view.lock().await, &self.mount.path) else {
+            return Ok(());
+        };
         // A process that stayed in the old view would write where nothing is committed.
-        container.detach(&self.mount.path, false).await.map_err(|error| {
-            io::Error::other(format!(
-                "cannot reload {}, where files may be open: {error}",
-                self.mount.path
-            ))
+        let old = container.take_mount(path, view.clone()).await.map_err(|error| {
+            io::Error::other(format!("cannot reload {path}, where files may be open: {error}"))
         })?;
-        self.commit(executor).await?;
-        *self = self.mount.attach(executor, container).await?;
-        Ok(())
+        let renew = async {
+            self.mount.commit(executor, &old.view, true).await?;
+            self.mount.new_mount(executor).await
+        };
+        let (mount, result) = match renew.await {
+            Ok(new) => (new, Ok(())),
+            Err(error) => (old, Err(error)),
+        };
+        *view = container.attach(mount, path).await?;
+        result
     }
 }
 
-/// Sandboxes can leave links in a volume, and the server must not follow one out of it.
+/// Finds a path in a volume. It follows no link, since a sandbox can leave one that leads out.
 fn resolve(root: &Path, path: &str) -> io::Result<PathBuf> {
     let resolved = root.join(relative(path)?);
     let mut parents = resolved.ancestors().skip(1).take_while(|parent| parent.starts_with(root));

@@ -14,7 +14,7 @@ use rustix::fs::{
 };
 
 use super::while_doing;
-use crate::executor::protocol::CopyMode;
+use crate::{executor::protocol::CopyMode, store::copy_with_holes};
 
 /// Marks a directory that hides what lower layers have under its name.
 pub const OPAQUE: &str = "user.overlay.opaque";
@@ -52,7 +52,7 @@ impl Copier {
     }
 
     fn directory(&mut self, from: &Path, to: &Path, source: &Metadata) -> io::Result<()> {
-        let is_opaque = lgetxattr(from, OPAQUE, &mut [0; 1]).is_ok();
+        let is_opaque = is_opaque(from);
         let stays = match self.mode {
             CopyMode::Merge => to.is_dir(),
             _ => !is_opaque && fs::symlink_metadata(to).is_ok_and(|target| target.is_dir()),
@@ -77,7 +77,6 @@ impl Copier {
 
     fn leaf(&mut self, from: &Path, to: &Path, source: &Metadata) -> io::Result<()> {
         let kind = source.file_type();
-        let is_deletion = kind.is_char_device() && source.rdev() == 0;
         // Never written in place, since a volume's views share its files.
         remove(to)?;
         if self.mode == CopyMode::Link {
@@ -87,10 +86,10 @@ impl Copier {
             return fs::hard_link(first, to);
         }
         if kind.is_file() {
-            fs::copy(from, to)?;
+            copy_with_holes(&File::open(from)?, &File::create(to)?, 0)?;
         } else if kind.is_symlink() {
             symlink(fs::read_link(from)?, to)?;
-        } else if kind.is_fifo() || (is_deletion && self.mode == CopyMode::Exact) {
+        } else if kind.is_fifo() || (is_whiteout(source) && self.mode == CopyMode::Exact) {
             mknodat(CWD, to, FileType::from_raw_mode(source.mode()), Mode::empty(), 0)?;
         } else {
             return Ok(());
@@ -118,6 +117,15 @@ impl Copier {
         let times = Timestamps { last_access: time, last_modification: time };
         Ok(utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
+}
+
+pub fn is_opaque(directory: &Path) -> bool {
+    lgetxattr(directory, OPAQUE, &mut [0; 1]).is_ok()
+}
+
+/// Whether this is an overlay's mark for a deleted file.
+pub fn is_whiteout(file: &Metadata) -> bool {
+    file.file_type().is_char_device() && file.rdev() == 0
 }
 
 pub fn remove(path: &Path) -> io::Result<()> {

@@ -10,12 +10,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::process::{self, Pid};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{accounts::Accounts, watch::Watch};
 
 const MAX_READ_BYTES: u64 = 5 << 30;
+const TEMPORARY_PREFIX: &str = ".modal-write-";
 
 #[derive(Deserialize)]
 enum Operation {
@@ -109,11 +111,29 @@ fn read(path: &Path, stdout: &mut File) -> io::Result<()> {
 fn write(path: &Path) -> io::Result<()> {
     let parent = path.parent().filter(|_| !path.is_dir()).ok_or(ErrorKind::IsADirectory)?;
     fs::create_dir_all(parent)?;
-    let mut file =
-        tempfile::Builder::new().permissions(Permissions::from_mode(0o644)).tempfile_in(parent)?;
+    let name = temporary_name(process::getpid());
+    let _ = fs::remove_file(parent.join(&name));
+    let mut file = (tempfile::Builder::new().prefix(&name).rand_bytes(0))
+        .permissions(Permissions::from_mode(0o644))
+        .tempfile_in(parent)?;
     io::copy(&mut io::stdin(), file.as_file_mut())?;
     file.persist(path)?;
     Ok(())
+}
+
+/// The file that the process `pid` leaves if it is killed in the middle of `request`.
+pub fn temporary_file(request: &str, pid: Pid) -> Option<PathBuf> {
+    let Ok(Operation::WriteFile { path }) = serde_json::from_str(request) else { return None };
+    Some(path.with_file_name(temporary_name(pid)))
+}
+
+pub fn is_temporary(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|it| it.as_encoded_bytes().starts_with(TEMPORARY_PREFIX.as_bytes()))
+}
+
+fn temporary_name(pid: Pid) -> String {
+    format!("{TEMPORARY_PREFIX}{}", pid.as_raw_pid())
 }
 
 fn list(path: &Path) -> io::Result<Value> {

@@ -8,22 +8,29 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::fs::OpenOptionsExt,
     },
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::CWD,
-    mount::{MoveMountFlags, UnmountFlags, move_mount, unmount},
+    mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount},
     net::{AddressFamily, SocketFlags, SocketType, socket_with},
     process::{self, Pid, Signal, WaitOptions},
 };
 
-use super::{Caller, receive, spawn, sys};
-use crate::executor::protocol::{Exit, OpenMode, Request};
+use super::{Caller, file_tool, receive, spawn, sys};
+use crate::executor::protocol::{Exit, OpenMode, Program, Request, Spawn};
 
-/// Those who wait for a command's exit, by its pid.
-type Waiting = HashMap<Pid, Caller>;
+/// The commands that have yet to be reaped, by pid.
+type Waiting = HashMap<Pid, Child>;
+
+struct Child {
+    /// Waits for the exit.
+    caller: Caller,
+    /// What must be removed if the command is killed.
+    temporary_file: Option<PathBuf>,
+}
 
 /// Returns when the server hangs up. The kernel then kills all else in the container.
 pub fn serve(server: &Caller) -> io::Result<()> {
@@ -47,7 +54,10 @@ pub fn serve(server: &Caller) -> io::Result<()> {
 
 fn reap(waiting: &mut Waiting) {
     while let Ok(Some((pid, status))) = process::wait(WaitOptions::NOHANG) {
-        if let Some(caller) = waiting.remove(&pid) {
+        if let Some(Child { caller, temporary_file }) = waiting.remove(&pid) {
+            if let Some(path) = temporary_file.filter(|_| status.signaled()) {
+                let _ = fs::remove_file(path);
+            }
             let code = Exit::Code(status.exit_status().unwrap_or_default());
             caller.reply(Ok((status.terminating_signal().map_or(code, Exit::Signal), Vec::new())));
         }
@@ -56,10 +66,11 @@ fn reap(waiting: &mut Waiting) {
 
 fn handle(request: Request, caller: Caller, fd: Option<OwnedFd>, waiting: &mut Waiting) {
     let result = match request {
-        Request::Spawn(command) => match spawn::start(command, fd) {
+        Request::Spawn(command) => match spawn::start(&command, fd) {
             Ok((pid, pipes)) => {
                 caller.reply(Ok((pid.as_raw_pid(), pipes)));
-                waiting.insert(pid, caller);
+                waiting
+                    .insert(pid, Child { caller, temporary_file: temporary_file(&command, pid) });
                 return;
             }
             Err(error) => Err(error),
@@ -87,12 +98,24 @@ fn handle(request: Request, caller: Caller, fd: Option<OwnedFd>, waiting: &mut W
             socket_with(family, SocketType::STREAM, flags, None).map(Some).map_err(Into::into)
         }
         Request::Attach { path } => attach(&path, fd).map(|()| None),
-        Request::Detach { path, even_in_use } => {
-            let flags = if even_in_use { UnmountFlags::DETACH } else { UnmountFlags::empty() };
-            unmount(path, flags).map(|()| None).map_err(Into::into)
+        Request::Detach { path } => {
+            unmount(path, UnmountFlags::DETACH).map(|()| None).map_err(Into::into)
         }
+        Request::TakeMount { path } => take_mount(&path).map(Some),
     };
     caller.reply_with(result);
+}
+
+fn temporary_file(command: &Spawn, pid: Pid) -> Option<PathBuf> {
+    let Program::FileTool(request) = &command.program else { return None };
+    Some(Path::new(&command.workdir).join(file_tool::temporary_file(request, pid)?))
+}
+
+fn take_mount(path: &str) -> io::Result<OwnedFd> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    let mount = open_tree(CWD, path, flags)?;
+    unmount(path, UnmountFlags::empty())?;
+    Ok(mount)
 }
 
 fn open(path: &str, mode: OpenMode) -> io::Result<OwnedFd> {

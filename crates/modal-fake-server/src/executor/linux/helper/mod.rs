@@ -7,9 +7,11 @@
 //! Each watches a socket to the server, so none outlives it, however it dies.
 
 mod accounts;
+mod commit;
 mod copy;
 mod file_tool;
 mod first_process;
+mod flatten;
 mod import;
 mod interfaces;
 mod mounts;
@@ -50,16 +52,18 @@ fn is_this_process() -> bool {
 /// Serves the socket on stdin until the server hangs up. The working directory is the store.
 fn main() -> i32 {
     sys::close_from(3);
-    let Ok(server) = io::stdin().as_fd().try_clone_to_owned().map(Caller) else { return 1 };
+    let Ok((jobs, server)) = sockets() else { return 1 };
     let privileges = prepare().map_err(restricted);
     let is_ready = privileges.is_ok();
-    server.reply(privileges.map(|privileges| (privileges, Vec::new())));
+    jobs.reply(privileges.map(|privileges| (privileges, Vec::new())));
     if !is_ready {
         return 1;
     }
-    while let Ok(job) = receive(server.0.as_fd()) {
+    while let Ok(job) = receive(jobs.0.as_fd()) {
         // If the fork fails, the caller sees its channel close.
         if let Ok(None) = sys::fork() {
+            // Or else jobs would queue up unread once the helper had been killed.
+            drop(jobs);
             sys::finish(|| i32::from(run(job, &server).is_err()));
         }
     }
@@ -67,6 +71,15 @@ fn main() -> i32 {
     let _ = process::wait(WaitOptions::empty());
     // The server cannot do this itself if it was killed.
     i32::from(env::current_dir().and_then(fs::remove_dir_all).is_err())
+}
+
+/// The socket on which jobs come, and one that only tells when the server has gone.
+fn sockets() -> io::Result<(Caller, Caller)> {
+    let jobs = io::stdin().as_fd().try_clone_to_owned()?;
+    let server = io::stdout().as_fd().try_clone_to_owned()?;
+    rustix::stdio::dup2_stdin(io::stderr())?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    Ok((Caller(jobs), Caller(server)))
 }
 
 fn prepare() -> io::Result<Privileges> {
@@ -92,6 +105,10 @@ fn run(job: Sealed, server: &Caller) -> io::Result<()> {
         Job::Mount(tree) => caller.reply_with(mounts::detached(&tree).map(Some)),
         Job::Bind { source, read_only } => {
             caller.reply_with(mounts::bind(&source, read_only).map(Some));
+        }
+        Job::Commit(commit) => caller.reply_with(commit::run(&commit).map(|()| None)),
+        Job::Flatten { layers, below } => {
+            caller.reply_with(flatten::run(&layers, &below).map(|()| None));
         }
         Job::Copy { from, to, mode } => {
             let from = from.or(fd.as_ref().map(path_of)).ok_or(io::ErrorKind::InvalidData)?;

@@ -1,6 +1,7 @@
 //! Starts one command in a container.
 
 use std::{
+    collections::BTreeMap,
     env,
     io::{self, Write},
     os::{
@@ -12,10 +13,11 @@ use std::{
 
 use rustix::{
     pipe::{PipeFlags, pipe_with},
-    process::{self, Pid},
+    process::{self, DumpableBehavior, Pid},
     pty::{self, OpenptFlags},
     stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin},
     termios::{Winsize, tcsetwinsize},
+    thread::{self, CapabilitySet, CapabilitySets},
 };
 
 use super::{accounts, file_tool, import, sys, while_doing};
@@ -26,13 +28,13 @@ const NOT_FOUND: i32 = 127;
 const NOT_RUNNABLE: i32 = 126;
 
 /// Returns the server's ends: stdin, stdout, and stderr if it is apart.
-pub fn start(command: Spawn, source: Option<OwnedFd>) -> io::Result<(Pid, Vec<OwnedFd>)> {
+pub fn start(command: &Spawn, source: Option<OwnedFd>) -> io::Result<(Pid, Vec<OwnedFd>)> {
     let (ours, theirs) = connect(command.stdio)?;
     ours.iter().try_for_each(|fd| rustix::io::ioctl_fionbio(fd, true))?;
     let Some(pid) = sys::fork()? else {
         drop(ours);
         sys::finish(|| {
-            become_command(command, theirs, source).unwrap_or_else(|error| {
+            become_command(command.clone(), theirs, source).unwrap_or_else(|error| {
                 let _ = writeln!(io::stderr(), "{error}");
                 if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE }
             })
@@ -99,6 +101,8 @@ fn become_command(command: Spawn, stdio: [OwnedFd; 3], source: Option<OwnedFd>) 
         Program::FileTool(request) => {
             // With no exec to close them, it would keep other commands' channels open.
             sys::close_from(3);
+            // Only a client that wants to kill it needs this, and that one is told if it cannot.
+            let _ = pass_for_a_command(&command.env);
             Ok(file_tool::run(&request))
         }
         Program::Copy(what) => {
@@ -107,4 +111,18 @@ fn become_command(command: Spawn, stdio: [OwnedFd; 3], source: Option<OwnedFd>) 
             import::run(&source, &what, &command.user).map(|()| 0)
         }
     }
+}
+
+/// Does what an exec would have done to let other commands read this process's variables.
+fn pass_for_a_command(env: &BTreeMap<String, String>) -> io::Result<()> {
+    let block: String = env.iter().map(|(name, value)| format!("{name}={value}\0")).collect();
+    sys::show_environment(block.leak())?;
+    let is_allowed = |it: &CapabilitySet| thread::capability_is_in_bounding_set(*it) == Ok(true);
+    let allowed = CapabilitySet::all().iter().filter(is_allowed).collect();
+    let inheritable = CapabilitySet::empty();
+    thread::set_capabilities(
+        None,
+        CapabilitySets { effective: allowed, permitted: allowed, inheritable },
+    )?;
+    Ok(process::set_dumpable_behavior(DumpableBehavior::Dumpable)?)
 }

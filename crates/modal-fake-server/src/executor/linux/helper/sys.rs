@@ -81,6 +81,48 @@ pub fn child_signals() -> io::Result<OwnedFd> {
     }
 }
 
+/// Makes `/proc/self/environ` show `block`, which holds `NAME=value` with a NUL after each.
+pub fn show_environment(block: &'static str) -> io::Result<()> {
+    let stat = std::fs::read_to_string("/proc/self/stat")?;
+    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    // By its number in proc_pid_stat(5). The first two end with the name's parenthesis.
+    let field = |number: usize| fields.get(number - 3).and_then(|it| it.parse().ok()).unwrap_or(0);
+    let (start, end) = (block.as_ptr() as u64, block.as_ptr() as u64 + block.len() as u64);
+    // SAFETY: it only reads the end of the heap.
+    let heap_end = unsafe { libc::sbrk(0) } as u64;
+    let map = MemoryMap {
+        addresses: [
+            field(26),
+            field(27),
+            field(45),
+            field(46),
+            field(47),
+            heap_end,
+            field(28),
+            field(48),
+            field(49),
+            start,
+            end,
+        ],
+        auxv: ptr::null(),
+        auxv_size: 0,
+        exe_fd: u32::MAX,
+    };
+    let (request, size) = (libc::PR_SET_MM_MAP as libc::c_ulong, size_of::<MemoryMap>());
+    // SAFETY: every address stays what it is but the environment's, which the kernel only reads.
+    check(unsafe { libc::prctl(libc::PR_SET_MM, request, &raw const map, size, 0_usize) }).map(drop)
+}
+
+/// The kernel's `prctl_mm_map`.
+#[repr(C)]
+struct MemoryMap {
+    /// The bounds of the code, data and heap, the stack, and the bounds of argv and the environment.
+    addresses: [u64; 11],
+    auxv: *const u64,
+    auxv_size: u32,
+    exe_fd: u32,
+}
+
 /// Closes every descriptor from `first` up. Call it only where no owner of one is used again.
 pub fn close_from(first: RawFd) {
     // SAFETY: callers go on to `finish`, which never returns to the owners' frames.
