@@ -90,7 +90,8 @@ pub(super) struct Boxes {
 
 impl Boxes {
     pub async fn run(self) -> Result<ExitCode> {
-        let registry = Project::open(self.location.project).and_then(|it| it.outline());
+        let registry =
+            Project::open(self.location.project).and_then(|it| it.registry_without_credentials());
         list(&registry.map_err(usage)?, self.json)?;
         Ok(ExitCode::SUCCESS)
     }

@@ -49,7 +49,7 @@ pub fn report(error: &anyhow::Error) -> u8 {
     status(error)
 }
 
-/// A reader that has had enough, such as `head`, is an interruption and no failure.
+/// The error for a failed write to stdout. A reader that left, such as `head`, is an interruption.
 pub fn stdout_error(error: io::Error) -> anyhow::Error {
     match error.kind() {
         io::ErrorKind::BrokenPipe => Interrupted::BROKEN_PIPE.into(),

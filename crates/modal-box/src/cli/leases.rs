@@ -109,7 +109,9 @@ impl Warmup {
         let lease = self.new.create(&project, &connected.leases, true, false, &signals).await?;
         let tell = async {
             let (status, json) = (signals.interruptible(lease.status()).await?, self.common.json);
-            status.urls.iter().for_each(|(port, url)| note(format_args!("port {port}: {url}")));
+            for (port, url) in &status.urls {
+                note(format_args!("port {port}: {url}"));
+            }
             signals
                 .printing(move || if json { print_json(&status) } else { print(&status.slug) })
                 .await

@@ -18,7 +18,7 @@ pub(super) struct VariableFlags {
     env_file: Vec<PathBuf>,
 }
 
-/// In the order in which they override each other.
+/// A command's variables. Each field overrides those before it.
 pub(super) struct Variables {
     allowed: BTreeMap<String, String>,
     files: Vec<Secret>,
@@ -53,9 +53,11 @@ impl VariableFlags {
 }
 
 impl Variables {
-    pub fn apply(self, command: Command) -> Command {
-        let sources = [Secret::from_map(self.allowed)].into_iter().chain(self.files);
-        sources.fold(command, Command::secret).envs(self.given)
+    pub fn apply(self, mut command: Command) -> Command {
+        for secret in [Secret::from_map(self.allowed)].into_iter().chain(self.files) {
+            command = command.secret(secret);
+        }
+        command.envs(self.given)
     }
 }
 
@@ -71,7 +73,7 @@ fn local(patterns: &[impl AsRef<str>]) -> Result<BTreeMap<String, String>> {
     Ok(found)
 }
 
-/// A bare `*` matches nothing, and Modal's own token goes only by its full name.
+/// Whether `pattern` names a variable. A bare `*` matches nothing, and Modal's own token goes only by its full name.
 fn matches(pattern: &str, name: &str) -> bool {
     match pattern.strip_suffix('*') {
         Some(prefix) => {

@@ -8,7 +8,7 @@ use toml::de::{DeTable, DeValue};
 use super::keys::{Assignment, KEYS, Key, Source, Value};
 use crate::files::{line_number, toml_mistake};
 
-/// Comparing a longer key with every known one would be slow.
+/// The most of an unknown key that is quoted, and compared with the known ones.
 const MAX_QUOTED_BYTES: usize = 100;
 
 struct File<'a> {
@@ -17,7 +17,7 @@ struct File<'a> {
     is_in_repository: bool,
 }
 
-/// No error quotes a line, since the path may lead to some other, secret file.
+/// Reads the assignments in a file. No error quotes a line, since the path may lead to some other, secret file.
 pub(super) fn parse(path: &Path, text: &str, is_in_repository: bool) -> Result<Vec<Assignment>> {
     let file = File { path, text, is_in_repository };
     let table = DeTable::parse(text).map_err(|error| {
@@ -79,7 +79,7 @@ fn convert(key: &Key, value: &DeValue<'_>) -> Option<Value> {
     })
 }
 
-/// A key under the wrong heading is as likely as a misspelt one, so last words count too.
+/// The key most like `name`. Last words count extra, since a key may be under the wrong heading.
 fn nearest(name: &str) -> &'static str {
     fn last_word(name: &str) -> &str {
         name.rsplit('.').next().unwrap_or_default()

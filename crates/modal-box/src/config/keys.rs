@@ -57,10 +57,12 @@ impl Key {
     /// Reads a variable's text, in which commas part a list.
     pub fn value(&self, text: &str) -> Value {
         let items = text.split(',').map(str::trim).filter(|item| !item.is_empty());
-        match self.is_list {
-            false => Value::Text(text.into()),
-            true if text.trim().eq_ignore_ascii_case("none") => Value::List(Vec::new()),
-            true => Value::List(items.map(Into::into).collect()),
+        if !self.is_list {
+            Value::Text(text.into())
+        } else if text.trim().eq_ignore_ascii_case("none") {
+            Value::List(Vec::new())
+        } else {
+            Value::List(items.map(Into::into).collect())
         }
     }
 }

@@ -20,10 +20,10 @@ use crate::{
     home::{holds_home, path_variable},
 };
 
-/// What a repository's file may be called. The second wins.
+/// The names of a repository's file. The second wins.
 const REPOSITORY_FILES: [&str; 2] = ["modalbox.toml", ".modalbox.toml"];
 
-/// All that every source says, weakest first.
+/// The assignments of every file, variable and flag, weakest first.
 #[derive(Debug, Clone)]
 pub struct Config(Vec<Assignment>);
 
@@ -77,7 +77,7 @@ impl Config {
         Self(KEYS.map(default).into())
     }
 
-    /// What counts for each setting: the strongest word on it, or for `sync.exclude` every one.
+    /// The assignments that count: the strongest of each setting, or for `sync.exclude` every one.
     pub fn in_effect(&self) -> impl Iterator<Item = &Assignment> {
         KEYS.iter().flat_map(|key| {
             let mut all: Vec<_> = self.about(key.name).collect();

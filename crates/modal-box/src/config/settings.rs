@@ -9,7 +9,7 @@ use modal_client::Lifetime;
 use super::{Assignment, Config, Source, Value};
 use crate::sync::{Amount, Limits, Rules};
 
-/// A sync removes files, so it must not be aimed at one of these.
+/// Directories that cannot be the workdir, since a sync removes files.
 const SYSTEM_DIRECTORIES: [&str; 16] = [
     "/",
     "/bin",
@@ -164,7 +164,7 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     Ok(duration)
 }
 
-/// Zero asks for Modal's own default.
+/// Reads a lifetime. Zero asks for Modal's own default.
 fn lifetime(text: &str) -> Result<Lifetime> {
     let duration = parse_duration(text)?;
     Ok(if duration.is_zero() { Lifetime::from_mins(5) } else { Lifetime::new(duration) }?)
@@ -205,7 +205,7 @@ fn size(text: &str) -> Result<u64> {
     Ok(text.parse::<ByteSize>().map_err(|_| anyhow!("write a size, such as 4GiB"))?.as_u64())
 }
 
-/// A bare number counts MiB, as it does in Modal's SDKs.
+/// Reads a size. A bare number counts MiB, as it does in Modal's SDKs.
 fn mebibytes(text: &str) -> Result<u32> {
     let mib = match text.parse::<f64>() {
         Ok(_) => text.parse().ok(),

@@ -18,7 +18,6 @@ use super::{
     DevBox, Registry, Repo,
     hook::REPORT_GRACE,
     images::{Images, without_sources},
-    remote::check,
 };
 use crate::{deadlines::CREATE_TIMEOUT, keep_alive::end_after};
 
@@ -28,14 +27,14 @@ const MAX_LIFETIME: Duration = Duration::from_hours(24);
 
 /// Runs the boxes of a [`Registry`], and refuses every other sandbox. Clones are cheap.
 #[derive(Debug, Clone)]
-pub struct Engine(Arc<State>);
+pub struct Engine(Arc<EngineState>);
 
 #[derive(Debug)]
-struct State {
+struct EngineState {
     registry: Registry,
     runtime: Runtime,
     images: Arc<Images>,
-    /// Handles are kept, because each holds a connection to its sandbox.
+    /// The handles of known boxes. Each holds a connection to its sandbox.
     boxes: Mutex<HashMap<String, DevBox>>,
     created: Mutex<HashSet<String>>,
 }
@@ -61,10 +60,10 @@ impl Engine {
         let runtime = runtime(Lifetime::new(MAX_LIFETIME)?)?.build()?;
         let images = Images::new(runtime.app().clone(), registry.base.clone());
         let (boxes, created) = Default::default();
-        Ok(Self(Arc::new(State { registry, runtime, images, boxes, created })))
+        Ok(Self(Arc::new(EngineState { registry, runtime, images, boxes, created })))
     }
 
-    /// What it runs.
+    /// The registry whose boxes it runs.
     pub fn registry(&self) -> &Registry {
         &self.0.registry
     }
@@ -79,7 +78,7 @@ impl Engine {
         self.0.images.get(self.registry().find(repo)?).await
     }
 
-    /// Builds a box's image from the latest sources and publishes it, retrying what may pass.
+    /// Builds a box's image from the latest sources and publishes it, retrying transient failures.
     pub async fn build(&self, repo: &str) -> Result<Image> {
         self.0.images.build(self.registry().find(repo)?).await
     }
@@ -146,7 +145,7 @@ impl Engine {
         guard.destroy().await?;
         self.0.boxes.lock().remove(id);
         self.0.created.lock().remove(id);
-        all(failures).with_context(|| format!("sandbox {id} was terminated, but not cleanly"))
+        combine(failures).with_context(|| format!("sandbox {id} was terminated, but not cleanly"))
     }
 
     /// Terminates the boxes that this engine created, and no others.
@@ -171,7 +170,7 @@ impl Engine {
             }
         };
         let results = join_all(ids.into_iter().map(end)).await;
-        all(results.into_iter().filter_map(Result::err).collect())
+        combine(results.into_iter().filter_map(Result::err).collect())
     }
 
     /// Waits until each box whose start or end was interrupted has ended. Call it before exiting.
@@ -193,10 +192,7 @@ impl Engine {
             builds.push(async move {
                 let image = sidecar.image.build(self.0.runtime.app()).await?;
                 let options = SidecarOptions::new(image).command(&sidecar.command);
-                Ok((
-                    layer.name.clone(),
-                    sidecar.secrets.iter().cloned().fold(options, SidecarOptions::secret),
-                ))
+                Ok((layer.name.clone(), options.secrets(sidecar.secrets.clone())))
             });
         }
         try_join_all(builds).await
@@ -228,7 +224,8 @@ async fn start(devbox: &DevBox, sidecars: Vec<(String, SidecarOptions)>) -> Resu
         sidecars.iter().map(|(name, it)| sandbox.start_sidecar(name, it.clone())).collect();
     let sidecars = async { try_join_all(sidecars).await.context("cannot start a sidecar") };
     // It also finds out whether the sandbox booted, and opens the connection that commands will use.
-    let prepare = check(sandbox.command("sh").args(["-c", include_str!("prepare.sh")]));
+    let prepare =
+        async { Ok(sandbox.helper_script(include_str!("prepare.sh")).output().await?.check()?) };
     tokio::try_join!(sidecars, prepare, devbox.update_sources(), devbox.urls())?;
     for layer in &devbox.repo().layers {
         for hook in &layer.on_start {
@@ -258,7 +255,7 @@ async fn stop(devbox: &DevBox) -> Vec<anyhow::Error> {
     failures
 }
 
-fn all(failures: Vec<anyhow::Error>) -> Result<()> {
+fn combine(failures: Vec<anyhow::Error>) -> Result<()> {
     let lines: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
     if lines.is_empty() { Ok(()) } else { Err(anyhow!(lines.join("\n"))) }
 }

@@ -1,7 +1,7 @@
 //! A running dev-box.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -23,28 +23,31 @@ const RENEWAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A box that its [`Engine`](super::Engine) has launched or checked to be its own. Clones are cheap.
 #[derive(Debug, Clone)]
-pub struct DevBox(pub(super) Arc<State>);
+pub struct DevBox(pub(super) Arc<BoxState>);
 
 #[derive(Debug)]
-pub(super) struct State {
+pub(super) struct BoxState {
     sandbox: OwnedSandbox,
     repo: Arc<Repo>,
     pub known_since: Instant,
     /// When the sources' logins are next due, by the wall clock, which goes on while a laptop sleeps.
     login_due: Mutex<SystemTime>,
     writing: Arc<Mutex<()>>,
+    /// The files that an agent has read without seeing their line ends or byte-order mark.
+    hidden_styles: parking_lot::Mutex<HashSet<String>>,
     pub stopping: Mutex<()>,
 }
 
 impl DevBox {
     pub(super) fn new(sandbox: OwnedSandbox, repo: Arc<Repo>) -> Self {
-        let (writing, stopping) = Default::default();
-        Self(Arc::new(State {
+        let (writing, hidden_styles, stopping) = Default::default();
+        Self(Arc::new(BoxState {
             sandbox,
             repo,
             known_since: Instant::now(),
             login_due: SystemTime::now().into(),
             writing,
+            hidden_styles,
             stopping,
         }))
     }
@@ -87,9 +90,17 @@ impl DevBox {
         Ok(tunnels.into_iter().map(|(port, tunnel)| (port, tunnel.url())).collect())
     }
 
-    /// Changes to files take turns across the whole box, as links give one file many paths.
-    pub(crate) async fn turn_to_write(&self) -> OwnedMutexGuard<()> {
+    /// Waits for other changes to files. The lock covers the whole box, as a file has many paths.
+    pub(crate) async fn lock_writes(&self) -> OwnedMutexGuard<()> {
         self.0.writing.clone().lock_owned().await
+    }
+
+    pub(crate) fn note_hidden_style(&self, path: &str) {
+        self.0.hidden_styles.lock().insert(path.into());
+    }
+
+    pub(crate) fn may_have_hidden_style(&self, path: &str) -> bool {
+        self.0.hidden_styles.lock().contains(path)
     }
 
     /// Gives the box fresh credentials for its sources, if it is time to.

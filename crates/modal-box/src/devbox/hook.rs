@@ -7,7 +7,7 @@ use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{DevBox, Layer};
 
-/// Lets a command's own timeout come first, since that report has its output.
+/// Extra time, so that a command's own timeout comes first: that report has its output.
 pub(super) const REPORT_GRACE: Duration = Duration::from_secs(3);
 
 /// A shell command or an async closure, for [`Layer::on_start`] and [`Layer::on_terminate`].

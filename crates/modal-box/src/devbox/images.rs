@@ -27,12 +27,12 @@ pub(super) struct Images {
     app: App,
     base: Image,
     /// The lookup or build under way for each box.
-    flights: Mutex<HashMap<String, Build>>,
+    in_progress: Mutex<HashMap<String, Build>>,
 }
 
 impl Images {
     pub fn new(app: App, base: Image) -> Arc<Self> {
-        Arc::new(Self { app, base, flights: Mutex::default() })
+        Arc::new(Self { app, base, in_progress: Mutex::default() })
     }
 
     /// The published image, which is built first if there is none.
@@ -43,13 +43,13 @@ impl Images {
             let (this, repo) = (self.clone(), repo.clone());
             let task = tokio::spawn(async move {
                 let result = this.find_or_build(&repo).await;
-                this.flights.lock().remove(repo.name());
+                this.in_progress.lock().remove(repo.name());
                 result
             });
             task.map(|joined| joined?).map_err(Arc::new).boxed().shared()
         };
-        let flight = self.flights.lock().entry(repo.name().into()).or_insert_with(start).clone();
-        flight.await.map_err(|error| anyhow!("{error:#}"))
+        let build = self.in_progress.lock().entry(repo.name().into()).or_insert_with(start).clone();
+        build.await.map_err(|error| anyhow!("{error:#}"))
     }
 
     /// Builds the image from the sources as they are now, and publishes it.
@@ -116,7 +116,7 @@ pub(super) async fn published(app: &App, name: &str) -> Result<Option<Image>> {
     }
 }
 
-/// Another build of this program may digest differently, which costs it one look at Modal's cache.
+/// A short hash. Another build of this program may give another, which costs one look at Modal's cache.
 pub(super) fn digest(value: impl Hash) -> String {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
@@ -125,8 +125,11 @@ pub(super) fn digest(value: impl Hash) -> String {
 
 /// All of a box's recipe that is known without asking a server.
 pub(super) fn without_sources(base: &Image, repo: &Repo) -> Image {
-    let add = |image, layer| with_steps(with_env(image, layer), repo, layer);
-    repo.layers.iter().fold(base.clone(), add)
+    let mut image = base.clone();
+    for layer in &repo.layers {
+        image = with_steps(with_env(image, layer), repo, layer);
+    }
+    image
 }
 
 fn with_env(mut image: Image, layer: &Layer) -> Image {
@@ -139,7 +142,10 @@ fn with_env(mut image: Image, layer: &Layer) -> Image {
 fn with_steps(mut image: Image, repo: &Repo, layer: &Layer) -> Image {
     image = image.workdir(repo.directory_of(layer));
     for step in &layer.steps {
-        image = layer.secrets.iter().cloned().fold(step(image), Image::with_secret);
+        image = step(image);
+        for secret in &layer.secrets {
+            image = image.with_secret(secret.clone());
+        }
     }
     image
 }

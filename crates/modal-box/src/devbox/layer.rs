@@ -17,7 +17,7 @@ type Step = Arc<dyn Fn(Image) -> Image + Send + Sync>;
 pub struct Layer {
     pub(super) name: String,
     pub(super) source: Option<Arc<dyn Remote>>,
-    directory: Option<String>,
+    pub(super) directory: Option<String>,
     pub(super) steps: Vec<Step>,
     pub(super) env: BTreeMap<String, String>,
     pub(super) env_expanded: BTreeMap<String, String>,

@@ -8,7 +8,7 @@ use modal_client::{Image, Lifetime, SandboxOptions, Secret};
 use super::{Hook, Layer, Remote, layer::WORKSPACE, remote::INSTALL_GIT};
 use crate::keep_alive::KEEP_ALIVE;
 
-/// The registry's name is the owner of its sandboxes, so it has an owner's limit.
+/// The longest name of a registry, which is the `Owner` of its sandboxes.
 pub(super) const MAX_REGISTRY_NAME: usize = 40;
 pub(super) const MAX_NAME: usize = 64;
 const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_mins(30);
@@ -69,10 +69,11 @@ impl Registry {
     pub(super) fn check(&self) -> Result<()> {
         check_name("registry", &self.name, MAX_REGISTRY_NAME)?;
         check_distinct("boxes", self.repos().map(Repo::name))?;
-        self.repos().try_for_each(|repo| {
+        for repo in self.repos() {
             check_name("box", &repo.name, MAX_NAME)?;
-            repo.check().with_context(|| format!("box `{}`", repo.name))
-        })
+            repo.check().with_context(|| format!("box `{}`", repo.name))?;
+        }
+        Ok(())
     }
 }
 
@@ -176,13 +177,12 @@ impl Repo {
         self.layers.iter().flat_map(|layer| &layer.ports).copied().collect()
     }
 
-    /// All but the image.
+    /// The options of a box's sandbox, all but the image.
     pub(super) fn sandbox_options(&self, common_secrets: &[Secret]) -> SandboxOptions {
         let idle_timeout = self.idle_timeout.unwrap_or(DEFAULT_IDLE_TIMEOUT.min(self.timeout));
         let options = self.options.clone().command(KEEP_ALIVE).idle_timeout(idle_timeout);
         let secrets = common_secrets.iter().chain(self.layers.iter().flat_map(|it| &it.secrets));
-        let options = secrets.cloned().fold(options, SandboxOptions::secret);
-        self.ports().into_iter().fold(options, SandboxOptions::port).workdir(self.workdir())
+        options.secrets(secrets.cloned()).ports(self.ports()).workdir(self.workdir())
     }
 
     fn check(&self) -> Result<()> {

@@ -9,8 +9,6 @@ use super::{DevBox, transcript::Transcript};
 
 const SCRIPT: &str = include_str!("shell.sh");
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(2);
-/// How long past the timeout the end of the output is waited for.
-const DRAIN_LIMIT: Duration = Duration::from_secs(10);
 
 /// A script for a fresh `bash`, or `sh` where the image has no other. Made by [`DevBox::shell`].
 ///
@@ -24,7 +22,7 @@ pub struct Shell {
     timeout: Duration,
 }
 
-/// What a [`Shell`] did. It displays as stdout, then stderr, then how it ended unless that was well.
+/// What a [`Shell`] did. It displays as stdout, then stderr, then how it ended unless with 0.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct ShellOutput {
@@ -62,17 +60,12 @@ impl Shell {
         let warning = login.err().map(|error| format!("[Git's login was not renewed: {error:#}]"));
 
         let (sandbox, nonce) = (devbox.sandbox(), uuid::Uuid::new_v4().simple().to_string());
-        let command = sandbox.command("sh").args(["-c", SCRIPT, "sh", &nonce, &workdir]);
-        let command = command.workdir("/").input(script).timeout(timeout).kill_on_drop();
+        let command = sandbox.helper_script(SCRIPT).args([&nonce, &workdir]);
+        let command = command.input(script).timeout(timeout).kill_on_drop();
         let mut child = command.spawn().await?;
         let [mut stdout, mut stderr] = [(); 2].map(|()| Transcript::new(format!("{nonce}:end")));
         let (out, err) = (stdout.record(child.stdout.take()), stderr.record(child.stderr.take()));
-        let streams = async {
-            let both = async { tokio::try_join!(out, err).map(drop) };
-            // The mark never comes if the script kills its parent.
-            tokio::time::timeout(timeout.saturating_add(DRAIN_LIMIT), both).await.unwrap_or(Ok(()))
-        };
-        let (outcome, ()) = tokio::try_join!(child.wait(), streams)?;
+        let (outcome, (), ()) = tokio::try_join!(child.wait(), out, err)?;
 
         if let Outcome::SandboxLost(end) = outcome {
             bail!(Error::SandboxGone { sandbox_id: sandbox.id().into(), end });

@@ -1,9 +1,10 @@
 //! One stream of a script's output, in bounded memory.
+//!
+//! The SDK collects a stream up to its end, which a process in the background can put off. This
+//! stops at the mark that `shell.sh` prints when the script exits.
 
 use memchr::memmem;
 use modal_client::{ChildOutput, Container, Error, Operation};
-
-use super::remote::check;
 
 /// How much of each end of a long stream is shown.
 const SHOWN_BYTES: usize = 16 << 10;
@@ -11,7 +12,7 @@ const SHOWN_BYTES: usize = 16 << 10;
 const SAVED_BYTES: usize = 8 << 20;
 
 pub(super) struct Transcript {
-    /// What ends the stream. It is no part of it.
+    /// The text that ends the stream, and is not part of it.
     mark: String,
     is_complete: bool,
     start: Vec<u8>,
@@ -52,8 +53,7 @@ impl Transcript {
         let cut = self.length - head.len() - tail.len();
         let [head, tail] = [head, tail].map(|end| String::from_utf8_lossy(end).into_owned());
         let is_whole = self.start.len() == self.length;
-        let save = container.command("sh").args(["-c", r#"mkdir -p /tmp && cat > "$0""#, &path]);
-        let rest = match check(save.input(self.start)).await {
+        let rest = match container.files().write(&path, self.start).await {
             Ok(()) if is_whole => format!("all of the output is in {path}"),
             Ok(()) => format!(
                 "the first {} MiB are in {path}; to keep more, redirect the output to a file",

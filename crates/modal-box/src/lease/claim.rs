@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::deadlines::quick_answer;
 
 pub(super) const VERSION: u32 = 1;
-/// A sandbox is the claim's only if it has these as the claim does.
+/// The tags that a sandbox must share with its claim.
 const IDENTIFYING_TAGS: [&str; 3] = ["lease", "slug", "app"];
 
 /// What this machine knows of one lease. It holds no credentials. Times are Unix seconds.

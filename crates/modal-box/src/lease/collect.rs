@@ -32,9 +32,10 @@ impl Leases {
     /// Ends a lease that a dead process left behind, and removes a claim that is of no more use.
     pub async fn collect(&self, claim: &Claim) -> Result<Collected> {
         // Its process may have changed the claim just before it let go.
-        let (hold, claim) = (self.store.hold(&claim.id)?, self.store.read(&claim.id)?);
+        let (creator_lock, claim) =
+            (self.store.lock_as_creator(&claim.id)?, self.store.read(&claim.id)?);
         let Some(claim) = claim else { return Ok(Collected::Released) };
-        if hold.is_none() {
+        if creator_lock.is_none() {
             return Ok(Collected::InUse);
         }
         match self.stop_unless_kept(&claim).await {
@@ -54,7 +55,9 @@ impl Leases {
     pub async fn collect_unreadable(&self, claim: Unreadable, app: &str) -> Result<Collected> {
         let (id, is_damaged) = (&claim.id, claim.is_damaged());
         ensure!(is_damaged, claim.error);
-        let Some(_hold) = self.store.hold(id)? else { return Ok(Collected::InUse) };
+        let Some(_creator_lock) = self.store.lock_as_creator(id)? else {
+            return Ok(Collected::InUse);
+        };
         if self.store.age(id)? > Duration::from(Lifetime::MAX) + EXPIRY_MARGIN {
             return self.release(id);
         }

@@ -47,10 +47,9 @@ impl Leases {
             prepared = request.prepare(&runtime) => prepared?,
         };
 
-        let (mut claim, hold) = self.store.insert(|others| request.claim(scope, others))?;
+        let (mut claim, creator_lock) = self.store.insert(|others| request.claim(scope, others))?;
         let launch = runtime.launch().name(&claim.id).configure(|options| options.image(image));
-        let launch =
-            claim.tags.iter().fold(launch, |launch, (key, value)| launch.label(key, value));
+        let launch = launch.labels(&claim.tags);
         let launched = tokio::select! {
             biased;
             error = &mut cancelled => Err(error),
@@ -64,7 +63,13 @@ impl Leases {
         let error = match recorded {
             Ok(sandbox) => {
                 let store = self.store.clone();
-                return Ok(Lease { claim, sandbox, runtime, store, _hold: Some(hold) });
+                return Ok(Lease {
+                    claim,
+                    sandbox,
+                    runtime,
+                    store,
+                    _creator_lock: Some(creator_lock),
+                });
             }
             Err(error) => error,
         };
@@ -78,7 +83,7 @@ impl Leases {
     }
 }
 
-/// Attached to the error of a create that may have left a sandbox.
+/// The context on the error of a create that may have left a sandbox.
 #[derive(Debug, thiserror::Error)]
 #[error("lease `{0}` may have a sandbox, which `modalbox gc` will end")]
 pub struct MayExist(String);
@@ -86,24 +91,25 @@ pub struct MayExist(String);
 impl Request<'_> {
     fn options(&self) -> SandboxOptions {
         let settings = self.settings;
-        let mut options = SandboxOptions::new().image(self.image()).command(KEEP_ALIVE);
-        options =
-            settings.secrets.iter().map(Secret::from_name).fold(options, SandboxOptions::secret);
-        options = self.ports.iter().copied().fold(options, SandboxOptions::port);
-        options = settings.idle_timeout.into_iter().fold(options, SandboxOptions::idle_timeout);
-        options = settings.cpu.into_iter().fold(options, SandboxOptions::cpu);
-        options = settings.memory_mib.into_iter().fold(options, SandboxOptions::memory_mib);
-        settings.gpu.iter().fold(options, SandboxOptions::gpu)
+        SandboxOptions::new()
+            .image(self.image())
+            .command(KEEP_ALIVE)
+            .secrets(settings.secrets.iter().map(Secret::from_name))
+            .ports(self.ports.iter().copied())
+            .idle_timeout_opt(settings.idle_timeout)
+            .cpu_opt(settings.cpu)
+            .memory_mib_opt(settings.memory_mib)
+            .gpu_opt(settings.gpu.as_ref())
     }
 
-    /// An entrypoint would take the keep-alive for its arguments.
+    /// The image without its entrypoint, which would take the keep-alive for its arguments.
     fn image(&self) -> Image {
         let name = &self.settings.image;
         let is_id = name.starts_with("im-") && !name.contains(['/', ':']);
         if is_id { Image::from_id(name) } else { Image::from_registry(name) }.entrypoint([""; 0])
     }
 
-    /// All that can be slow and creates no sandbox, so that a claim is in doubt only briefly.
+    /// Does all that can be slow and creates no sandbox, so that a claim is in doubt only briefly.
     async fn prepare(&self, runtime: &Runtime) -> Result<(Scope, Image)> {
         let build = self.image().build(runtime.app()).on_log(self.on_log);
         let has_answered = SetOnce::new();

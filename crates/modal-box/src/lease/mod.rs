@@ -26,12 +26,12 @@ pub use names::Slug;
 pub use status::{State, Status};
 pub use store::Store;
 
-use self::store::Hold;
+use self::store::CreatorLock;
 use crate::{deadlines::CREATE_TIMEOUT, waiting::noting};
 
-/// With a second try in the background, a clean-up stays within two minutes.
+/// The limit on one destroy. With a second try, a clean-up stays within two minutes.
 const DESTROY_TIMEOUT: Duration = Duration::from_secs(45);
-/// This long after its lifetime no sandbox can be running, however late it started.
+/// How long after its lifetime a sandbox that started late may still be running.
 const EXPIRY_MARGIN: Duration = Duration::from_hours(1);
 
 /// Makes, opens and stops leases.
@@ -48,7 +48,7 @@ pub struct Lease {
     sandbox: OwnedSandbox,
     runtime: Runtime,
     store: Store,
-    _hold: Option<Hold>,
+    _creator_lock: Option<CreatorLock>,
 }
 
 /// The error for a claim whose create was never answered, and whose sandbox is not listed.
@@ -97,7 +97,7 @@ impl Leases {
                 claim.repo = repo.into();
             }
         })?;
-        Ok(Lease { claim, sandbox, runtime, store: self.store.clone(), _hold: None })
+        Ok(Lease { claim, sandbox, runtime, store: self.store.clone(), _creator_lock: None })
     }
 
     /// Ends a lease's sandbox, whatever runs in it, and removes the claim once Modal confirms.
@@ -110,7 +110,7 @@ impl Leases {
         stop(&runtime, &sandboxes, claim, &self.store).await
     }
 
-    /// Another endpoint is not even asked about a claim.
+    /// The runtime of a claim's App. Another endpoint is not even asked about the claim.
     fn runtime_of(&self, claim: &Claim) -> Result<Runtime> {
         claim.check_same("endpoint", &claim.scope.endpoint, self.client.server_url())?;
         Ok(self.runtime(&claim.scope.app, Lifetime::MAX)?.build()?)
@@ -175,7 +175,7 @@ async fn checked(
     Ok(Some(sandbox))
 }
 
-/// A claim that names no sandbox owns whatever has its tags.
+/// The claim's sandboxes. One that names none owns whatever has its tags.
 async fn sandboxes_of(runtime: &Runtime, claim: &Claim) -> Result<Vec<OwnedSandbox>> {
     if let Some(id) = &claim.sandbox_id {
         return Ok(checked(runtime, claim, runtime.attach(id)).await?.into_iter().collect());

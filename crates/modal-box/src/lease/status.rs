@@ -29,7 +29,7 @@ pub enum State {
     Elsewhere,
 }
 
-/// What there is to tell of a lease.
+/// The state of a lease, as `status` and `list` show it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Status {
@@ -104,7 +104,7 @@ impl Status {
 }
 
 impl Lease {
-    /// What there is to tell of it. Only its URLs can take a request.
+    /// Its status. Only its URLs need a request.
     pub async fn status(&self) -> Result<Status> {
         Status::claimed(&self.claim, Some(&self.sandbox))
             .with_urls(&self.claim, &self.sandbox)

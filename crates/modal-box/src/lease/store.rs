@@ -21,9 +21,9 @@ pub struct Store {
     directory: PathBuf,
 }
 
-/// Shows that the process which made a lease is still alive.
+/// A lock which shows that the process that made a lease is still alive.
 #[derive(Debug)]
-pub(super) struct Hold {
+pub(super) struct CreatorLock {
     _lock: File,
 }
 
@@ -93,14 +93,15 @@ impl Store {
     pub(super) fn insert(
         &self,
         make: impl FnOnce(&[Claim]) -> Result<Claim>,
-    ) -> Result<(Claim, Hold)> {
+    ) -> Result<(Claim, CreatorLock)> {
         let _lock = self.lock()?;
         let claim = make(&self.claims()?.0)?;
         make_directory(&self.directory.join(&claim.id))?;
-        let hold = self.hold(&claim.id)?.context("the new lease's id is in use")?;
+        let creator_lock =
+            self.lock_as_creator(&claim.id)?.context("the new lease's id is in use")?;
         self.write(&claim)?;
         File::open(&self.directory)?.sync_all()?;
-        Ok((claim, hold))
+        Ok((claim, creator_lock))
     }
 
     /// Changes a claim, if what is stored is still the claim that the caller has checked.
@@ -129,15 +130,15 @@ impl Store {
             .try_for_each(|id| self.remove_directory(&id))
     }
 
-    /// `None` while another process has the hold, or if the claim is gone.
-    pub(super) fn hold(&self, id: &str) -> Result<Option<Hold>> {
+    /// Takes the lock of a lease's creator. `None` while another process has it, or with no claim.
+    pub(super) fn lock_as_creator(&self, id: &str) -> Result<Option<CreatorLock>> {
         let path = self.directory.join(id).join("hold.lock");
         let failed = || format!("cannot lock {}", path.display());
         let Some(file) = found(files::open_lock(&path)).with_context(failed)? else {
             return Ok(None);
         };
         match file.try_lock() {
-            Ok(()) => Ok(Some(Hold { _lock: file })),
+            Ok(()) => Ok(Some(CreatorLock { _lock: file })),
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(failed),
         }
@@ -161,7 +162,7 @@ impl Store {
         read().with_context(|| format!("cannot read the claim {}", path.display()))
     }
 
-    /// Another command on the same lease changes only its times, which is no conflict.
+    /// The stored claim, which may differ from `claim` only in its revision and its last use.
     fn read_unchanged(&self, claim: &Claim) -> Result<Option<Claim>> {
         let stored = self.read(&claim.id)?;
         let is_same = |it: &Claim| {

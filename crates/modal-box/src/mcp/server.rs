@@ -20,7 +20,7 @@ use crate::devbox::Engine;
 const INSTRUCTIONS: &str = "Dev-boxes are remote Linux sandboxes with a project's code and tools \
     ready. Call create_sandbox, pass its id to the other tools, and call kill_sandbox when you are \
     done. A box also ends when it is idle or too old, and its files end with it.";
-/// Clients that time a call out start again from each report of progress.
+/// The time between reports of progress, from each of which clients count their timeout anew.
 const HEARTBEAT: Duration = Duration::from_secs(10);
 
 /// How long a server that stops waits for its clients to take their last replies.

@@ -10,7 +10,7 @@ use toml_edit::{ArrayOfTables, DocumentMut, Item, Key, Table, Value};
 
 use super::{
     Project,
-    file::{ProjectFile, plain},
+    file::{ProjectFile, normalized},
     registry::{github, process_var},
 };
 use crate::files::{store, wait_for_lock};
@@ -52,7 +52,7 @@ impl NewBox {
         let original = fs::read_to_string(&path)?;
         let line_end = if original.contains("\r\n") { "\r\n" } else { "\n" };
         let saved = if project.file.boxes.contains_key(&name) {
-            let Some(text) = with_source(&plain(&original), &name, layer)? else {
+            let Some(text) = with_source(&normalized(&original), &name, layer)? else {
                 return Ok((name, false));
             };
             ensure!(
@@ -67,7 +67,7 @@ impl NewBox {
             let table = format!("{gap}[[box.{}.layer]]\n{layer}", Key::new(&name));
             original + &table.replace('\n', line_end)
         };
-        drop(project.outline_of(&ProjectFile::parse(&saved)?)?);
+        drop(project.read_without_credentials(&ProjectFile::parse(&saved)?)?);
         save(&path, &saved)?;
         Ok((name, true))
     }
@@ -188,10 +188,10 @@ fn fuzz_project_files() {
     crate::fuzz::check(&samples, &words, |text| {
         let Ok(file) = ProjectFile::parse(text) else { return false };
         if file.boxes.contains_key("app") {
-            let changed = with_source(&plain(text), "app", Table::from_iter([("local", "x")]));
+            let changed = with_source(&normalized(text), "app", Table::from_iter([("local", "x")]));
             changed.into_iter().flatten().for_each(|it| drop(it.parse::<DocumentMut>().unwrap()));
         }
         let project = Project { directory: "/absent".into(), file };
-        project.outline().is_ok()
+        project.registry_without_credentials().is_ok()
     });
 }

@@ -28,9 +28,9 @@ pub struct ProjectFile {
 #[serde(default, deny_unknown_fields)]
 pub struct BoxTable {
     pub description: Option<String>,
-    pub timeout: Option<Span>,
-    pub idle_timeout: Option<Span>,
-    pub hook_timeout: Option<Span>,
+    pub timeout: Option<HumanDuration>,
+    pub idle_timeout: Option<HumanDuration>,
+    pub hook_timeout: Option<HumanDuration>,
     pub cpu: Option<f64>,
     pub memory_mib: Option<u32>,
     pub gpu: Option<String>,
@@ -76,7 +76,7 @@ pub struct SidecarTable {
 
 /// A duration such as `"90m"`.
 #[derive(Debug, Clone, Copy)]
-pub struct Span(pub Duration);
+pub struct HumanDuration(pub Duration);
 
 #[derive(Deserialize)]
 struct Versioned {
@@ -85,7 +85,7 @@ struct Versioned {
 
 impl ProjectFile {
     pub fn parse(saved: &str) -> Result<Self> {
-        let text = plain(saved);
+        let text = normalized(saved);
         // Read first, since a later version may have keys that this one would call mistakes.
         let Versioned { version } = from_toml(&text)?;
         ensure!(version == VERSION, "it has version {version}, and this modalbox reads {VERSION}");
@@ -99,7 +99,7 @@ impl LayerTable {
     }
 }
 
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for HumanDuration {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer).ok();
         let duration = text.and_then(|text| humantime::parse_duration(text.trim()).ok());
@@ -109,8 +109,8 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
-/// Without a byte-order mark or carriage returns, which a script of several lines would keep.
-pub fn plain(saved: &str) -> String {
+/// The text without a byte-order mark or CRLF, which a script of several lines would keep.
+pub fn normalized(saved: &str) -> String {
     saved.trim_start_matches('\u{feff}').replace("\r\n", "\n")
 }
 

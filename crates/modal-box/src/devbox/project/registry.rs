@@ -3,11 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use modal_client::{Image, SandboxOptions, Secret};
+use modal_client::{Image, Secret};
 
 use super::{
     Project,
-    file::{BoxTable, LayerTable, ProjectFile, SidecarTable, Span},
+    file::{BoxTable, HumanDuration, LayerTable, ProjectFile, SidecarTable},
 };
 use crate::{
     devbox::{
@@ -35,11 +35,11 @@ impl Project {
     }
 
     /// What the project declares, with no need of credentials. It is not for running.
-    pub(crate) fn outline(&self) -> Result<Registry> {
-        self.outline_of(&self.file).with_context(|| self.path().display().to_string())
+    pub(crate) fn registry_without_credentials(&self) -> Result<Registry> {
+        self.read_without_credentials(&self.file).with_context(|| self.path().display().to_string())
     }
 
-    pub(super) fn outline_of(&self, file: &ProjectFile) -> Result<Registry> {
+    pub(super) fn read_without_credentials(&self, file: &ProjectFile) -> Result<Registry> {
         Reader { directory: &self.directory, vars: &process_var, logs_in: false }.registry(file)
     }
 }
@@ -74,13 +74,14 @@ impl Reader<'_> {
             file.image.is_some() || file.image_secret.is_none(),
             "`image_secret` needs `image`"
         );
-        let base = file.image.as_deref().map(|image| {
-            let login = file.image_secret.iter().map(Secret::from_name);
-            login.fold(Image::from_registry(image.trim()), Image::registry_secret)
-        });
-        let registry = base.into_iter().fold(Registry::new(&file.name), Registry::base);
-        let mut registry =
-            file.secrets.iter().map(Secret::from_name).fold(registry, Registry::secret);
+        let mut registry = Registry::new(&file.name);
+        if let Some(image) = &file.image {
+            registry.base = Image::from_registry(image.trim());
+        }
+        if let Some(name) = &file.image_secret {
+            registry.base = registry.base.registry_secret(Secret::from_name(name));
+        }
+        registry.secrets = secrets(&file.secrets);
         for (name, table) in &file.boxes {
             registry =
                 registry.repo(self.repo(name, table).with_context(|| format!("box `{name}`"))?);
@@ -89,22 +90,25 @@ impl Reader<'_> {
     }
 
     fn repo(&self, name: &str, table: &BoxTable) -> Result<Repo> {
-        let span = |span: Option<Span>| span.into_iter().map(|Span(duration)| duration);
-        let mut repo = table.description.iter().fold(Repo::new(name), Repo::describe);
-        repo = span(table.timeout).fold(repo, Repo::timeout);
-        repo = span(table.idle_timeout).fold(repo, Repo::idle_timeout);
-        repo = span(table.hook_timeout).fold(repo, Repo::hook_timeout);
-        repo = repo.configure(|mut options| {
-            options = table.cpu.into_iter().fold(options, SandboxOptions::cpu);
-            options = table.memory_mib.into_iter().fold(options, SandboxOptions::memory_mib);
-            table.gpu.iter().fold(options, SandboxOptions::gpu)
+        let mut repo = Repo::new(name).configure(|options| {
+            options.cpu_opt(table.cpu).memory_mib_opt(table.memory_mib).gpu_opt(table.gpu.as_ref())
         });
+        if let Some(text) = &table.description {
+            repo = repo.describe(text);
+        }
+        if let Some(HumanDuration(timeout)) = table.timeout {
+            repo = repo.timeout(timeout);
+        }
+        if let Some(HumanDuration(timeout)) = table.idle_timeout {
+            repo = repo.idle_timeout(timeout);
+        }
+        if let Some(HumanDuration(timeout)) = table.hook_timeout {
+            repo = repo.hook_timeout(timeout);
+        }
         let first_source = table.layers.iter().position(|layer| layer.source_count() > 0);
         for (index, layer) in table.layers.iter().enumerate() {
-            let unnamed = match first_source == Some(index) {
-                true => name.into(),
-                false => format!("layer-{}", index + 1),
-            };
+            let is_main = first_source == Some(index);
+            let unnamed = if is_main { name.into() } else { format!("layer-{}", index + 1) };
             let name = layer.name.clone().unwrap_or(unnamed);
             repo = repo.layer(self.layer(&name, layer).with_context(|| format!("layer `{name}`"))?);
         }
@@ -113,7 +117,6 @@ impl Reader<'_> {
 
     fn layer(&self, name: &str, table: &LayerTable) -> Result<Layer> {
         let mut layer = self.with_source(Layer::new(name), table)?;
-        layer = table.directory.iter().fold(layer, Layer::directory);
         let (apt, pip) = (table.apt.clone(), table.pip.clone());
         if !apt.is_empty() {
             layer = layer.step(move |image| image.apt_install(&apt));
@@ -121,15 +124,20 @@ impl Reader<'_> {
         if !pip.is_empty() {
             layer = layer.step(move |image| image.pip_install(&pip));
         }
-        layer = table.run.iter().fold(layer, Layer::run);
-        layer = table.env.iter().fold(layer, |layer, (name, value)| layer.env(name, value));
-        layer = (table.env_expanded.iter())
-            .fold(layer, |layer, (name, value)| layer.env_expanded(name, value));
-        layer = table.secrets.iter().map(Secret::from_name).fold(layer, Layer::secret);
-        layer = table.ports.iter().copied().fold(layer, Layer::port);
-        layer = table.sidecar.iter().map(sidecar).fold(layer, Layer::sidecar);
-        layer = table.on_start.iter().map(Hook::shell).fold(layer, Layer::on_start);
-        Ok(table.on_terminate.iter().map(Hook::shell).fold(layer, Layer::on_terminate))
+        for command in &table.run {
+            layer = layer.run(command);
+        }
+        Ok(Layer {
+            directory: table.directory.clone(),
+            env: table.env.clone(),
+            env_expanded: table.env_expanded.clone(),
+            secrets: secrets(&table.secrets),
+            ports: table.ports.clone(),
+            sidecar: table.sidecar.as_ref().map(sidecar),
+            on_start: table.on_start.iter().map(Hook::shell).collect(),
+            on_terminate: table.on_terminate.iter().map(Hook::shell).collect(),
+            ..layer
+        })
     }
 
     fn with_source(&self, layer: Layer, table: &LayerTable) -> Result<Layer> {
@@ -145,7 +153,7 @@ impl Reader<'_> {
             "`private` is for `github` with a GitHub App; for a token, use `token_env` alone"
         );
         ensure!(table.private || !table.push, "`push` needs `private`, which brings the token");
-        let remote = match (&table.github, &table.git, &table.local) {
+        let mut remote = match (&table.github, &table.git, &table.local) {
             (Some(repository), ..) if table.private && self.logs_in => {
                 let access = if table.push { Access::Write } else { Access::Read };
                 github(self.vars)?.private_remote(repository, self.app_key()?, access)?
@@ -160,8 +168,9 @@ impl Reader<'_> {
             }
             _ => return Ok(layer),
         };
-        let remote =
-            table.reference.iter().try_fold(remote, |it, name| it.reference(name.trim()))?;
+        if let Some(name) = &table.reference {
+            remote = remote.reference(name.trim())?;
+        }
         let Some(variable) = table.token_env.as_ref().filter(|_| self.logs_in) else {
             return Ok(layer.source(remote));
         };
@@ -194,7 +203,14 @@ impl Reader<'_> {
 }
 
 fn sidecar(table: &SidecarTable) -> Sidecar {
-    let sidecar = Sidecar::new(Image::from_registry(table.image.trim()), &table.command);
-    let sidecar = table.secrets.iter().map(Secret::from_name).fold(sidecar, Sidecar::secret);
-    table.env.iter().fold(sidecar, |sidecar, (name, value)| sidecar.env(name, value))
+    let mut sidecar = Sidecar::new(Image::from_registry(table.image.trim()), &table.command);
+    sidecar.secrets = secrets(&table.secrets);
+    for (name, value) in &table.env {
+        sidecar = sidecar.env(name, value);
+    }
+    sidecar
+}
+
+fn secrets(names: &[String]) -> Vec<Secret> {
+    names.iter().map(Secret::from_name).collect()
 }

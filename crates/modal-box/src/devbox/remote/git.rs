@@ -4,11 +4,11 @@ use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures_util::{FutureExt, future::BoxFuture};
-use modal_client::{App, Container, Image, Secret};
+use modal_client::{App, Container, Image, Output, Secret};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
-use super::{Access, INSTALL_GIT, Remote, check, check_confidential, github::Tokens};
+use super::{Access, INSTALL_GIT, Remote, check_confidential, github::Tokens};
 use crate::devbox::{
     Transient,
     images::{digest, published},
@@ -102,7 +102,7 @@ impl GitRemote {
         Ok(Self { login: Some(login), ..self })
     }
 
-    /// A build never needs to push, whatever a box may do.
+    /// The token, if there is a login. That of a build is read-only, whatever a box may do.
     async fn password(&self, is_for_box: bool) -> Result<Option<SecretString>> {
         let token = match &self.login {
             None => return Ok(None),
@@ -224,21 +224,25 @@ impl Remote for GitRemote {
         directory: &'a str,
     ) -> BoxFuture<'a, Result<()>> {
         let reference = self.reference.as_deref().unwrap_or("HEAD");
-        let command = container.command("sh").args(["-c", UPDATE, "sh", directory, reference]);
-        let update = check(command.env("LC_ALL", "C").timeout(UPDATE_TIMEOUT));
-        let explain = move |error| {
-            self.failure(format!("cannot update {directory} from {}: {error:#}", self.url))
-        };
-        update.map(move |result| result.map_err(explain)).boxed()
+        let command = container.helper_script(UPDATE).args([directory, reference]);
+        async move {
+            let output = command.env("LC_ALL", "C").timeout(UPDATE_TIMEOUT).output().await;
+            output.and_then(Output::check).map(drop).map_err(|error| {
+                self.failure(format!("cannot update {directory} from {}: {error}", self.url))
+            })
+        }
+        .boxed()
     }
 
     fn log_in<'a>(&'a self, container: &'a Container) -> BoxFuture<'a, Result<()>> {
         async move {
             let Some(token) = self.password(true).await? else { return Ok(()) };
             let (url, token) = (&self.url, token.expose_secret());
-            let command = container.command("sh").args(["-c", LOG_IN, "sh", url]);
-            check(command.input(format!("username={USER}\npassword={token}\n")))
-                .await
+            let credential = format!("username={USER}\npassword={token}\n");
+            let output = container.helper_script(LOG_IN).arg(url).input(credential).output().await;
+            output
+                .and_then(Output::check)
+                .map(drop)
                 .with_context(|| format!("cannot log in to {url}"))
         }
         .boxed()

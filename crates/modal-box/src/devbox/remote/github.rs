@@ -137,12 +137,12 @@ pub(super) struct Tokens {
     api: String,
     repository: String,
     key: AppKey,
-    state: Mutex<State>,
+    state: Mutex<TokenCache>,
 }
 
 /// Timed by the wall clock, which goes on while a laptop sleeps.
 #[derive(Debug, Default)]
-struct State {
+struct TokenCache {
     fresh: HashMap<Access, (SystemTime, SecretString)>,
     limit: Option<RateLimited>,
 }
@@ -197,7 +197,7 @@ impl Tokens {
     }
 
     async fn try_get(&self, access: Access) -> Result<SecretString> {
-        let State { fresh, limit } = &mut *self.state.lock().await;
+        let TokenCache { fresh, limit } = &mut *self.state.lock().await;
         fresh.retain(|_, (since, _)| since.elapsed().is_ok_and(|age| age < TOKEN_REUSE));
         if let Some((_, token)) = fresh.get(&access) {
             return Ok(token.clone());

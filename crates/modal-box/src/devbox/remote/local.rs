@@ -14,7 +14,7 @@ use modal_client::{App, Container, Image};
 use sha2::{Digest, Sha256};
 use tar::HeaderMode;
 
-use super::{Remote, check};
+use super::Remote;
 use crate::{
     files::blocking,
     home::without_credentials,
@@ -23,11 +23,6 @@ use crate::{
 
 const MAX_FILES: u64 = 150_000;
 const MAX_GIB: u64 = 20;
-/// Removes the files named on stdin, and the directories that this empties.
-const REMOVE: &str = r#"cd "$1" && xargs -0 sh -c 'for file do
-    rm -f "./$file" || exit
-    case $file in */*) rmdir -p -- "${file%/*}" 2> /dev/null ;; esac
-done; true' sh"#;
 
 /// A working tree, with its uncommitted changes and without `.git` or what Git ignores.
 #[derive(Debug, Clone)]
@@ -89,8 +84,8 @@ impl LocalRemote {
         let names = baked.split_inclusive(|&byte| byte == 0);
         let gone: Vec<_> = names.filter(|name| !wanted.contains(&name[..name.len() - 1])).collect();
         if !gone.is_empty() {
-            let remove = container.command("sh").args(["-c", REMOVE, "sh", directory]);
-            check(remove.input(gone.concat())).await?;
+            let remove = container.helper_script(include_str!("remove.sh")).arg(directory);
+            remove.input(gone.concat()).output().await?.check()?;
         }
         TreeSync::new(container, directory).run(tree).await.map(drop)
     }

@@ -7,13 +7,13 @@ mod local;
 
 use std::{fmt::Debug, future::ready};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 pub use app_key::AppKey;
 use futures_util::{FutureExt, future::BoxFuture};
 pub use git::GitRemote;
 pub use github::{Access, GitHub};
 pub use local::LocalRemote;
-use modal_client::{App, Command, Container, Image, Outcome};
+use modal_client::{App, Container, Image};
 use url::{Host, Url};
 
 pub(super) const INSTALL_GIT: &str = "command -v git > /dev/null \
@@ -48,15 +48,6 @@ pub trait Remote: Debug + Send + Sync {
     /// It is called before the update, and again before a script once 15 minutes have passed.
     fn log_in<'a>(&'a self, _container: &'a Container) -> BoxFuture<'a, Result<()>> {
         ready(Ok(())).boxed()
-    }
-}
-
-/// Runs a command of ours, and fails with its stderr unless it succeeds.
-pub(super) async fn check(command: Command) -> Result<()> {
-    let output = command.workdir("/").max_output(8 << 10).output().await?;
-    match output.outcome {
-        Outcome::Exited(0) => Ok(()),
-        outcome => bail!("the command {outcome}: {}", output.stderr.text().trim()),
     }
 }
 

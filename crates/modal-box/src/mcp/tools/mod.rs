@@ -6,11 +6,12 @@ mod pattern;
 mod read;
 mod replace;
 mod search;
+mod text_style;
 mod write;
 
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 use modal_client::{Command, Error, Outcome, Output};
 
 use super::Tool;
@@ -35,32 +36,22 @@ pub(super) fn all(registry: &Registry) -> Vec<Tool> {
 }
 
 /// One of our scripts. All that an agent sent reaches it as arguments or input, never as code.
-fn script(devbox: &DevBox, text: &str) -> Command {
-    let command = devbox.sandbox().command("sh").args(["-c", text, "sh"]);
-    command.workdir("/").env("LC_ALL", "C").timeout(TIMEOUT)
+fn script(devbox: &DevBox, source: &'static str) -> Command {
+    devbox.sandbox().helper_script(source).env("LC_ALL", "C").timeout(TIMEOUT)
 }
 
-/// The output of a script that ran to its end, with the exit code.
-fn ended(devbox: &DevBox, output: Output) -> Result<(i32, Output)> {
-    match output.outcome {
-        Outcome::Exited(code) => Ok((code, output)),
-        Outcome::SandboxLost(end) => {
-            bail!(Error::SandboxGone { sandbox_id: devbox.id().into(), end })
+/// Runs a script. One that exits with an error has said why, so its stderr is the whole message.
+async fn succeed(script: Command) -> Result<Output> {
+    script.output().await?.check().map_err(|error| match error {
+        Error::CommandFailed { outcome: Outcome::Exited(_), stderr, .. } if !stderr.is_empty() => {
+            anyhow!(stderr)
         }
-        Outcome::TimedOut => bail!("timed out after {}", humantime::format_duration(TIMEOUT)),
-        outcome @ Outcome::Signaled(_) => bail!("the tool's command {outcome}"),
-    }
+        error => error.into(),
+    })
 }
 
-/// Runs a script, and fails with its stderr unless it succeeds.
-async fn succeed(devbox: &DevBox, script: Command) -> Result<Output> {
-    let (code, output) = ended(devbox, script.output().await?)?;
-    ensure!(code == 0, "{}", output.stderr.text().trim());
-    Ok(output)
-}
-
-/// What went wrong within a pipeline.
-fn complaints(output: &Output) -> String {
+/// The errors within a pipeline, which its exit code does not show.
+fn pipeline_errors(output: &Output) -> String {
     let is_fault = |line: &&str| {
         let reader_had_enough = line.contains("Broken pipe") || line.ends_with("signal 13");
         // A link that leads nowhere, or a file that was removed after it was listed.
@@ -73,10 +64,10 @@ fn complaints(output: &Output) -> String {
     output.stderr.text().lines().filter(is_fault).take(10).collect::<Vec<_>>().join("\n")
 }
 
-fn check_file_path(path: &str) -> Result<()> {
+/// A tool's `file_path`, made absolute from the box's working directory.
+fn file_path(devbox: &DevBox, path: &str) -> Result<String> {
     ensure!(path.len() <= MAX_PATH_BYTES, "file_path is longer than {MAX_PATH_BYTES} bytes");
-    ensure!(path.starts_with('/'), "file_path must be absolute, and {path:?} is not");
-    Ok(())
+    Ok(devbox.resolve(path))
 }
 
 /// A line as agents see it: without a carriage return at its end, and cut if it is long.
@@ -91,7 +82,7 @@ fn shown_line(line: &[u8], is_whole: bool) -> String {
     }
 }
 
-/// Its NUL bytes would make it look binary, and no text would match.
+/// Refuses UTF-16, whose NUL bytes would make it look binary, and no text would match.
 fn refuse_utf16(content: &[u8]) -> Result<()> {
     ensure!(
         !content.starts_with(b"\xFF\xFE") && !content.starts_with(b"\xFE\xFF"),

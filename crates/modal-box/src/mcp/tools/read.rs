@@ -4,7 +4,9 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{check_file_path, complaints, refuse_utf16, script, shown_line, succeed};
+use super::{
+    file_path, pipeline_errors, refuse_utf16, script, shown_line, succeed, text_style::TextStyle,
+};
 use crate::{devbox::Engine, mcp::Tool};
 
 const DEFAULT_LINES: u32 = 2000;
@@ -15,7 +17,7 @@ const MAX_BYTES: usize = 256 << 10;
 struct Read {
     /// The id from create_sandbox.
     sandbox_id: String,
-    /// The absolute path of a file or a directory.
+    /// A file or a directory. A relative path starts at the box's working directory.
     file_path: String,
     /// The first line to show, counted from 1.
     #[schemars(range(min = 1, max = u32::MAX))]
@@ -32,21 +34,27 @@ pub fn tool() -> Tool {
 }
 
 async fn read(engine: Engine, call: Read) -> Result<String> {
-    check_file_path(&call.file_path)?;
     let offset = call.offset.unwrap_or(1) as usize;
     ensure!(offset >= 1, "offset counts lines from 1");
     let limit = MAX_BYTES.min(call.limit.unwrap_or(DEFAULT_LINES) as usize);
     let devbox = engine.get(&call.sandbox_id).await?;
+    let path = file_path(&devbox, &call.file_path)?;
     // One line and one byte too many tell whether there is more.
     let window = [offset, limit + 1, MAX_BYTES + 1].map(|number| number.to_string());
-    let command = script(&devbox, include_str!("read.sh")).arg(&call.file_path).args(window);
+    let command = script(&devbox, include_str!("read.sh")).arg(&path).args(window);
     let shown = async {
-        let output = succeed(&devbox, command).await?;
-        let problem = complaints(&output);
+        let output = succeed(command).await?;
+        let problem = pipeline_errors(&output);
         ensure!(problem.is_empty(), problem);
-        number_lines(&output.stdout, offset, limit)
+        let (text, style) =
+            (number_lines(&output.stdout, offset, limit)?, TextStyle::of(&output.stdout));
+        // A later part of the file may have a byte-order mark before it.
+        if !style.is_plain() || offset > 1 {
+            devbox.note_hidden_style(&path);
+        }
+        Ok(if style.is_plain() { text } else { format!("[it has {style}, not shown]\n{text}") })
     };
-    shown.await.with_context(|| format!("cannot read {}", call.file_path))
+    shown.await.with_context(|| format!("cannot read {path}"))
 }
 
 fn number_lines(window: &[u8], offset: usize, limit: usize) -> Result<String> {

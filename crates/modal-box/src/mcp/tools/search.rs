@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{complaints, pattern, script, shown_line, succeed};
+use super::{pattern, pipeline_errors, script, shown_line, succeed};
 use crate::{
     devbox::{DevBox, Engine},
     mcp::Tool,
@@ -91,9 +91,9 @@ impl Search<'_> {
         let command = script(devbox, include_str!("search.sh")).input(input);
         let command = command.args([mode, &path, keep, &(MAX_BYTES + 1).to_string(), &start]);
         let failed = || format!("cannot search {path}");
-        let output = succeed(devbox, command).await.with_context(failed)?;
+        let output = succeed(command).await.with_context(failed)?;
 
-        let (problem, is_cut) = (complaints(&output), output.stdout.len() > MAX_BYTES);
+        let (problem, is_cut) = (pipeline_errors(&output), output.stdout.len() > MAX_BYTES);
         let lines = output.stdout.split_inclusive(|&byte| byte == b'\n');
         let lines = lines.filter_map(|line| line.strip_suffix(b"\n"));
         let mut found: Vec<_> = lines.map(|line| shown_line(line, true)).collect();

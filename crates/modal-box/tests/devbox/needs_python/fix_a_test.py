@@ -9,7 +9,7 @@ import httpx2
 from mcp import Client, StdioServerParameters
 from mcp.client.streamable_http import streamable_http_client
 
-TESTS = "python3 -B -m unittest"
+TESTS = "python3 -m unittest"
 
 
 def transport(target):
@@ -40,7 +40,15 @@ async def work(client):
     await call("edit", file_path=path, old_string="a - b", new_string="a + b")
     await call("write", file_path="/workspace/app/notes/fix.md", content="Fixed the sign.\n")
     assert (await call("bash", command=TESTS)).endswith("OK\n")
-    assert await call("bash", command="git status --short") == " M calculator.py\n?? notes/\n"
+    status = await call("bash", command="git status --short")
+    assert status == " M calculator.py\n?? __pycache__/\n?? notes/\n"
+
+    # Python trusts its bytecode while the source keeps its size and its second.
+    await call("write", file_path="quick.py", content="print(3 - 2)\n")
+    for old, new, printed in [("-", "+", "5\n"), ("+", "*", "6\n"), ("*", "-", "1\n")]:
+        await call("bash", command="python3 -c 'import quick'")
+        await call("edit", file_path="quick.py", old_string=old, new_string=new)
+        assert await call("bash", command="python3 -c 'import quick'") == printed
 
     slow = asyncio.create_task(call("bash", command="echo $$ > /tmp/pid; exec sleep 600"))
     await call("bash", command="until [ -s /tmp/pid ]; do sleep 0.05; done")

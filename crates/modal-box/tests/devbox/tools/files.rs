@@ -12,6 +12,8 @@ super::in_both_images![
     write_makes_parents_and_takes_a_mebibyte,
     links_and_modes_survive_a_change,
     a_windows_file_reads_and_edits_like_any_other,
+    what_read_hides_survives_a_write,
+    a_relative_path_starts_at_the_working_directory,
     a_bad_edit_changes_nothing,
     concurrent_edits_are_all_kept,
     odd_paths_and_content_stay_data,
@@ -61,7 +63,6 @@ async fn read_names_what_it_cannot_show(_: &World, agent: &Agent) {
         ("/work/pipe", "not a regular file"),
         ("/work/binary", "binary"),
         ("/work/wide", "UTF-16"),
-        ("work/a", "must be absolute"),
         (&"/a".repeat(2049), "longer than 4096 bytes"),
     ] {
         assert_has(agent.error("read", json!({ "file_path": path })).await, cause);
@@ -75,7 +76,7 @@ async fn write_makes_parents_and_takes_a_mebibyte(_: &World, agent: &Agent) {
         let digest = hex::encode(Sha256::digest(content));
         assert_eq!(agent.bash("sha256sum < a/b/c").await, format!("{digest}  -\n"));
     }
-    for (path, cause) in [("/work/a", "not a regular file"), ("/work/a/b/c/d", "a/b/c")] {
+    for (path, cause) in [("/work/a", "is a directory"), ("/work/a/b/c/d", "a/b/c")] {
         assert_has(agent.error("write", json!({ "file_path": path, "content": "" })).await, cause);
     }
     assert_eq!(agent.bash("ls -A /tmp").await, "");
@@ -93,9 +94,49 @@ async fn links_and_modes_survive_a_change(_: &World, agent: &Agent) {
 async fn a_windows_file_reads_and_edits_like_any_other(_: &World, agent: &Agent) {
     agent.bash(r"printf '\357\273\277one\r\ntwo\r\ncaf\351' > f").await;
     let shown = agent.ok("read", json!({ "file_path": "/work/f" })).await;
-    assert_eq!(shown, "     1\tone\n     2\ttwo\n     3\tcaf\u{FFFD}");
+    assert_eq!(
+        shown,
+        "[it has a byte-order mark and CRLF line ends, not shown]\n     1\tone\n     2\ttwo\n     3\tcaf\u{FFFD}"
+    );
     agent.ok("edit", edit("/work/f", "one\ntwo", "1\n1.5\ntwo")).await;
     assert_eq!(agent.bash(r"printf '\357\273\2771\r\n1.5\r\ntwo\r\ncaf\351' | cmp - f").await, "");
+}
+
+async fn what_read_hides_survives_a_write(_: &World, agent: &Agent) {
+    agent.bash(r"printf '\357\273\277one\r\ntwo\r\n' > f").await;
+    agent.ok("read", json!({ "file_path": "f", "offset": 2 })).await;
+    let write = json!({ "file_path": "/work/f", "content": "1\n2\n" });
+    assert_has(agent.ok("write", write.clone()).await, "with a byte-order mark and CRLF line ends");
+    assert_eq!(agent.bash("cat f").await, "\u{feff}1\r\n2\r\n");
+    for change in ["echo converted > f", "rm f"] {
+        agent.bash(change).await;
+        assert_eq!(agent.ok("write", write.clone()).await, "Wrote 4 bytes to /work/f");
+    }
+}
+
+async fn a_relative_path_starts_at_the_working_directory(_: &World, agent: &Agent) {
+    let write = json!({ "file_path": "d/f", "content": "a" });
+    assert_eq!(agent.ok("write", write).await, "Wrote 1 bytes to /work/d/f");
+    assert_eq!(
+        agent.ok("edit", edit("./d/f", "a", "b")).await,
+        "Replaced 1 occurrence in /work/d/f"
+    );
+    assert_eq!(agent.ok("read", json!({ "file_path": "d/f" })).await, "     1\tb");
+}
+
+#[tokio::test]
+async fn a_failed_write_of_a_new_file_leaves_none() {
+    super::run(modal_client::Image::from_registry("debian"), async |_, agent| {
+        // A `cat` that fails part of the way when it writes that file, as one does on a full disk.
+        let cat = "[ \"$(readlink /proc/$$/fd/1)\" != /work/new ] && exec /bin/cat \"$@\"
+            printf partial; echo No space left on device >&2; exit 1";
+        agent.ok("write", json!({ "file_path": "/usr/local/bin/cat", "content": cat })).await;
+        agent.bash("chmod +x /usr/local/bin/cat").await;
+        let call = json!({ "file_path": "/work/new", "content": "something" });
+        assert_has(agent.error("write", call).await, "No space left");
+        assert_eq!(agent.bash("ls -A").await, "");
+    })
+    .await;
 }
 
 async fn a_bad_edit_changes_nothing(_: &World, agent: &Agent) {
@@ -121,7 +162,7 @@ async fn concurrent_edits_are_all_kept(world: &World, agent: &Agent) {
     let mut rival = Agent::of(Server::new(world.engine(registry(|layer| layer)))).await;
     rival.sandbox_id.clone_from(&agent.sandbox_id);
     // A writer that died has left its lock.
-    agent.bash("seq -w 10 25 | sed 's/^/old/' > f; ln -s f link; ln -s 99999 /tmp/.modalbox-write-lock").await;
+    agent.bash("seq -w 10 25 | sed 's/^/old/' > f; ln -s f link; ln -s 99999 /tmp/.modal-client-write-lock").await;
     let edits = (10..=25).map(|line| {
         let path = ["/work/f", "/work/link", "/work/./f"][line % 3];
         [agent, &rival][line % 2].ok("edit", edit(path, &format!("old{line}"), &format!("{line}")))
