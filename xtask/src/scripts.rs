@@ -1,0 +1,112 @@
+//! The checks of shell scripts: a lint, and a run of each under gVisor, which is Modal's kernel.
+//!
+//! The script `crates/NAME/src/PATH.sh` is tested by `crates/NAME/tests/gvisor/PATH.sh`.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::{
+    process::{command, run, workspace_root},
+    summary::Counts,
+};
+
+const HARNESS: &str = include_str!("gvisor.sh");
+/// What the harness prints once a case has run its script and got to its end.
+const PASSED: &str = "gvisor case passed";
+/// The two sets of programs that images commonly have.
+const USERLANDS: [&str; 2] = ["gnu", "busybox"];
+const CASE_TIMEOUT_SECS: &str = "300";
+
+pub fn lint() -> Result<()> {
+    run(command("shellcheck").arg("--shell=sh").args(shell_files(workspace_root())?))?;
+    run(command("shellcheck").arg(".ci/run"))
+}
+
+pub fn run_under_gvisor(filter: &str, counts: &mut Counts) -> Result<()> {
+    let (pairs, unpaired) = pair(&shell_files(workspace_root())?);
+    for (script, case) in pairs.iter().filter(|(it, _)| it.to_string_lossy().contains(filter)) {
+        for userland in USERLANDS {
+            let result = run_case(script, case, userland);
+            match &result {
+                Ok(()) => println!("{} with {userland} ... ok", script.display()),
+                Err(error) => println!("{} with {userland} ... FAILED\n{error:#}", script.display()),
+            }
+            counts.passed += u64::from(result.is_ok());
+            counts.failed += u64::from(result.is_err());
+        }
+    }
+    ensure!(unpaired.is_empty(), "{}", unpaired.join("; "));
+    ensure!(counts.failed == 0, "see the output above");
+    ensure!(counts.passed > 0, "no case ran");
+    Ok(())
+}
+
+fn run_case(script: &Path, case: &Path, userland: &str) -> Result<()> {
+    let read = |path: &Path| fs::read_to_string(workspace_root().join(path));
+    let output = command("runsc")
+        .args(["--rootless", "--network=none", "--ignore-cgroups", "do", "--cwd=/"])
+        .args(["env", "-i", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", "HOME=/tmp"])
+        .args(["timeout", CASE_TIMEOUT_SECS, "sh", "-c", HARNESS, "sh", userland])
+        .args([read(script)?, read(case)?])
+        .output()
+        .context("cannot start runsc")?;
+    let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    ensure!(stdout.trim_end().ends_with(PASSED), "{stdout}{stderr}runsc: {}", output.status);
+    Ok(())
+}
+
+/// Each script with its case, and a complaint about each file that lacks its partner.
+fn pair(files: &BTreeSet<PathBuf>) -> (Vec<(PathBuf, PathBuf)>, Vec<String>) {
+    let (mut pairs, mut unpaired) = (Vec::new(), Vec::new());
+    for file in files.iter().filter(|file| file.starts_with("crates")) {
+        let package: PathBuf = file.iter().take(2).collect();
+        let (sources, cases) = (package.join("src"), package.join("tests/gvisor"));
+        if let Ok(name) = file.strip_prefix(&cases) {
+            if !files.contains(&sources.join(name)) {
+                unpaired.push(format!("{} tests no script", file.display()));
+            }
+        } else if let Ok(name) = file.strip_prefix(&sources) {
+            match files.get(&cases.join(name)) {
+                Some(case) => pairs.push((file.clone(), case.clone())),
+                None => unpaired.push(format!("{} is missing", cases.join(name).display())),
+            }
+        }
+    }
+    (pairs, unpaired)
+}
+
+/// Every `.sh` file below `root`, but for build products and hidden directories.
+fn shell_files(root: &Path) -> Result<BTreeSet<PathBuf>> {
+    let (mut found, mut directories) = (BTreeSet::new(), vec![PathBuf::new()]);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(root.join(&directory))? {
+            let entry = entry?;
+            let path = directory.join(entry.file_name());
+            let is_skipped = path == Path::new("target")
+                || path.ends_with("node_modules")
+                || entry.file_name().as_encoded_bytes().starts_with(b".");
+            if entry.file_type()?.is_dir() && !is_skipped {
+                directories.push(path);
+            } else if path.extension().is_some_and(|extension| extension == "sh") {
+                found.insert(path);
+            }
+        }
+    }
+    Ok(found)
+}
+
+#[test]
+fn a_script_without_a_case_and_a_case_without_a_script_are_reported() {
+    let files = ["src/x/a.sh", "tests/gvisor/x/a.sh", "src/new.sh", "tests/gvisor/old.sh"];
+    let (pairs, unpaired) = pair(&files.map(|name| Path::new("crates/c").join(name)).into());
+    assert_eq!(pairs, [("crates/c/src/x/a.sh".into(), "crates/c/tests/gvisor/x/a.sh".into())]);
+    assert_eq!(
+        unpaired,
+        ["crates/c/tests/gvisor/new.sh is missing", "crates/c/tests/gvisor/old.sh tests no script"]
+    );
+}
