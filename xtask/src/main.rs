@@ -8,6 +8,7 @@ mod imports;
 mod install;
 mod layers;
 mod process;
+mod scripts;
 mod suites;
 mod summary;
 mod tools;

@@ -5,7 +5,9 @@
 use std::{
     collections::BTreeSet,
     fs,
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    thread,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -30,8 +32,11 @@ pub fn lint() -> Result<()> {
 pub fn run_under_gvisor(filter: &str, counts: &mut Counts) -> Result<()> {
     let (pairs, unpaired) = pair(&shell_files(workspace_root())?);
     for (script, case) in pairs.iter().filter(|(it, _)| it.to_string_lossy().contains(filter)) {
-        for userland in USERLANDS {
-            let result = run_case(script, case, userland);
+        let results = thread::scope(|scope| {
+            let runs = USERLANDS.map(|it| scope.spawn(move || run_case(script, case, it)));
+            runs.map(|run| run.join().unwrap_or_else(|panic| resume_unwind(panic)))
+        });
+        for (userland, result) in USERLANDS.into_iter().zip(results) {
             match &result {
                 Ok(()) => println!("{} with {userland} ... ok", script.display()),
                 Err(error) => println!("{} with {userland} ... FAILED\n{error:#}", script.display()),

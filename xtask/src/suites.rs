@@ -41,6 +41,7 @@ pub const LINTS: &[Suite] = &[
         needs: &[CARGO_DENY],
         body: |_, _| run(command("cargo-deny").args(["check", "licenses", "bans"])),
     },
+    Suite { name: "shellcheck", needs: &[tools::SHELLCHECK], body: |_, _| crate::scripts::lint() },
     Suite { name: "ruff", needs: &[PYTHON], body: |_, _| ruff() },
     Suite {
         name: "mypy",
@@ -60,6 +61,11 @@ pub const TESTS: &[Suite] = &[
         body: |f, c| marked("needs_proxies", f, c),
     },
     Suite { name: "git", needs: &[GIT], body: |f, c| marked("needs_git", f, c) },
+    Suite {
+        name: "gvisor",
+        needs: &[tools::RUNSC, BUSYBOX, CURL, GIT, SYSTEM_PYTHON],
+        body: crate::scripts::run_under_gvisor,
+    },
     Suite { name: "sdk-tour", needs: &[PYTHON], body: |f, c| marked("manual::needs_python", f, c) },
     Suite { name: "dev-boxes", needs: &[PYTHON, GIT], body: dev_boxes },
     Suite { name: "conformance", needs: &[], body: |_, _| conformance::run(&[]) },

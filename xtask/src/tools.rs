@@ -61,6 +61,15 @@ pub const REGISTRY: Program = Program {
     probe: ("docker-registry", &["--version"]),
 };
 
+pub const RUNSC: Program =
+    Program { name: "gVisor", install: "apt-get install runsc", probe: ("runsc", &["--version"]) };
+
+pub const SHELLCHECK: Program = Program {
+    name: "ShellCheck",
+    install: "apt-get install shellcheck",
+    probe: ("shellcheck", &["--version"]),
+};
+
 pub const CARGO_DENY: Program = Program {
     name: "cargo-deny",
     install: "cargo install --locked cargo-deny",

@@ -74,7 +74,7 @@ pub async fn output_is_live(target: &Target) -> Result<()> {
 pub async fn long_output_is_cut_and_says_so(target: &Target) -> Result<()> {
     let sandbox = target.tenant_with(180, |runtime| runtime.max_output(4))?.sandbox().await?;
     let output = sandbox.script("seq 1 30; echo abc >&2").output().await?;
-    same(output.stdout.to_string(), "1\n2\n\n[77 more bytes were cut]")?;
+    same(output.stdout.to_string(), "1\n2\n\n[73 bytes were cut here]\n\n30\n")?;
     same(output.stderr, "abc\n")?;
     same(output.outcome, Outcome::Exited(0))
 }

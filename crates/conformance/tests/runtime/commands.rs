@@ -76,7 +76,6 @@ async fn a_timeout_is_the_same_whoever_notices_it_first() {
         let exit = sandbox.script(format!("exit {code}")).timeout(Duration::from_secs(30));
         assert_eq!(exit.status().await.unwrap(), Outcome::Exited(code));
     }
-    scene.fault(json!({"kind": "timeout_spares_children"}));
     // The server counts whole seconds, so the client is first unless the server's clock runs fast.
     for (extra_ms, server_ahead_ms) in [(100, 0), (0, 40)] {
         let slow = &sandbox.script("sleep 600 & echo $! > /tmp/pid; echo begun; wait");
@@ -91,7 +90,6 @@ async fn a_timeout_is_the_same_whoever_notices_it_first() {
         assert_eq!((output.outcome, output.stdout.text()), (Outcome::TimedOut, "begun\n".into()));
         conformance::contract::dies(&sandbox, "$(cat /tmp/pid)").await.unwrap();
     }
-    scene.fake.clear_faults();
 }
 
 #[tokio::test]

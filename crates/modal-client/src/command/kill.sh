@@ -4,12 +4,14 @@
 # It needs only what is built into a POSIX shell.
 victims=$1
 shift
-marks=$(printf '%s\n' "$@")
+marks=$*
+patterns=$(printf ' -e %s' "$@")
 [ -r /proc/self/stat ] || { echo "the sandbox has no /proc" >&2; exit 1; }
 
 # Prints the environments that may hold a mark. The shell reads a byte at a time, and grep does not.
 candidates() {
-    grep -lsF -e "$marks" /proc/[0-9]*/environ
+    # shellcheck disable=SC2086 # A mark is one word. With -F, BusyBox would stop at the first NUL.
+    grep -ls $patterns /proc/[0-9]*/environ
     [ $? -le 2 ] || echo /proc/[0-9]*/environ
 }
 

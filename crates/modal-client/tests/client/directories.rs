@@ -101,7 +101,7 @@ async fn a_bundle_with_a_bad_path_makes_no_call() {
 }
 
 #[tokio::test]
-async fn without_tar_a_bundle_still_arrives_and_a_directory_names_the_remedy() {
+async fn without_tar_or_a_shell_a_bundle_still_arrives_and_a_directory_names_the_remedy() {
     let modal = Modal::start().await;
     let sandbox = modal.sandbox().await;
     sh(&sandbox, "rm $(command -v tar)").await;
@@ -110,6 +110,10 @@ async fn without_tar_a_bundle_still_arrives_and_a_directory_names_the_remedy() {
     let result = sandbox.files().upload_dir(tree(&[]).path(), "/w").await;
     let text = refused!(result, Error::File { kind: ErrorKind::Unsupported, .. });
     assert!(text.contains("tar") && text.contains("add that program"), "{text}");
+
+    sh(&sandbox, "rm $(command -v sh)").await;
+    sandbox.files().write_many([("/a", "no shell")]).await.unwrap();
+    assert_eq!(sandbox.files().read("/a").await.unwrap(), b"no shell");
 }
 
 #[tokio::test]

@@ -118,7 +118,9 @@ pub enum FaultKind {
         #[serde(default)]
         after_ms: u64,
     },
-    /// Kills only the command itself at its timeout, and not its children.
+    /// Kills a command's whole process group at its timeout, and not only its first process.
+    TimeoutKillsChildren {},
+    /// Kills only a command's first process at its timeout, as is the default.
     TimeoutSparesChildren {},
 }
 

@@ -66,7 +66,9 @@ async fn await_exit(
         exit = feeding => (exit, None),
         exit = signalling => (exit, None),
         guard = ring(controls.deadline) => {
-            handle.kill(!outputs.host.faults.fires(FaultKind::TimeoutSparesChildren {})).await;
+            let fires = |kind| outputs.host.faults.fires(kind);
+            let spares = fires(FaultKind::TimeoutSparesChildren {});
+            handle.kill(!spares && fires(FaultKind::TimeoutKillsChildren {})).await;
             (handle.wait().await, Some(guard))
         }
     };

@@ -47,17 +47,22 @@ async fn idleness_counts_from_the_end_of_the_last_command() {
 }
 
 #[tokio::test]
-async fn a_timeout_kills_a_command_and_its_children() {
+async fn a_timeout_spares_a_commands_children_unless_a_fault_says_otherwise() {
     let (fake, wire) = start(FakeModal::builder().manual_clock()).await;
     let sandbox = wire.sandbox().await;
-    let request = sandbox.exec_request(&["sh", "-c", "sleep 9999 & sleep 9999"]);
-    let id = sandbox
-        .start(router::TaskExecStartRequest { timeout_secs: Some(5), ..request })
-        .await
-        .unwrap();
-    advance(&fake, 5).await;
-    assert_eq!(sandbox.exit("TaskExecPoll", &id).await.unwrap(), Some(137));
-    assert_eq!(sandbox.output(&id).await, "", "the stream ends only once the child has");
+    let script = "(until [ -e /go ]; do sleep 0.02; done; echo spared) & : > /ready; wait";
+    for expected in ["spared\n", ""] {
+        let request = sandbox.exec_request(&["sh", "-c", script]);
+        let request = router::TaskExecStartRequest { timeout_secs: Some(5), ..request };
+        let id = sandbox.start(request).await.unwrap();
+        sandbox.attempt("until [ -e /ready ]; do sleep 0.02; done").await;
+        advance(&fake, 5).await;
+        assert_eq!(sandbox.exit("TaskExecPoll", &id).await.unwrap(), Some(137));
+        sandbox.attempt(": > /go").await;
+        assert_eq!(sandbox.output(&id).await, expected);
+        sandbox.attempt("rm /go /ready").await;
+        fake.add_fault(modal_fake_server::FaultKind::TimeoutKillsChildren {}.into()).unwrap();
+    }
 }
 
 #[tokio::test]

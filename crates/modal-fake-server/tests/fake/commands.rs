@@ -62,13 +62,19 @@ async fn a_repeated_start_or_write_takes_effect_once() {
 }
 
 #[tokio::test]
-async fn signals_and_missing_programs_have_a_shells_statuses() {
+async fn signals_and_what_is_missing_have_modals_statuses() {
     let (_fake, wire) = real().await;
     let sandbox = wire.sandbox().await;
     assert_eq!(sandbox.attempt("kill -TERM $$").await.0, 143);
     let id = sandbox.exec(&["no-such-program"]).await;
-    assert!(sandbox.output(&id).await.contains("cannot run no-such-program"));
-    assert_eq!(sandbox.exit("TaskExecWait", &id).await.unwrap(), Some(127));
+    let complaint = sandbox.output(&id).await;
+    assert!(complaint.contains(r#"error finding executable "no-such-program" in PATH"#));
+    assert_eq!(sandbox.exit("TaskExecWait", &id).await.unwrap(), Some(128));
+
+    let (request, workdir) = (sandbox.exec_request(&["true"]), Some("/absent".into()));
+    let id = sandbox.start(router::TaskExecStartRequest { workdir, ..request }).await.unwrap();
+    assert!(sandbox.output(&id).await.contains("failed to find initial working directory"));
+    assert_eq!(sandbox.exit("TaskExecWait", &id).await.unwrap(), Some(128));
 }
 
 #[tokio::test]

@@ -23,9 +23,8 @@ use rustix::{
 use super::{accounts, file_tool, import, sys, while_doing};
 use crate::executor::protocol::{Program, Spawn, Stdio};
 
-/// What a shell reports for a program that is missing, and for one that cannot be run.
-const NOT_FOUND: i32 = 127;
-const NOT_RUNNABLE: i32 = 126;
+/// What Modal reports for a command that cannot start. Its messages are gVisor's.
+const NOT_STARTED: i32 = 128;
 
 /// Returns the server's ends: stdin, stdout, and stderr if it is apart.
 pub fn start(command: &Spawn, source: Option<OwnedFd>) -> io::Result<(Pid, Vec<OwnedFd>)> {
@@ -36,7 +35,7 @@ pub fn start(command: &Spawn, source: Option<OwnedFd>) -> io::Result<(Pid, Vec<O
         sys::finish(|| {
             become_command(command.clone(), theirs, source).unwrap_or_else(|error| {
                 let _ = writeln!(io::stderr(), "{error}");
-                if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { NOT_RUNNABLE }
+                NOT_STARTED
             })
         })
     };
@@ -82,7 +81,7 @@ fn become_command(command: Spawn, stdio: [OwnedFd; 3], source: Option<OwnedFd>) 
         process::ioctl_tiocsctty(stdin())?;
     }
     let workdir = &command.workdir;
-    env::set_current_dir(workdir).map_err(while_doing(format_args!("cannot enter {workdir}")))?;
+    env::set_current_dir(workdir).map_err(while_doing(format_args!("failed to find initial working directory {workdir:?}")))?;
     match command.program {
         Program::Argv(argv) => {
             let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
@@ -91,12 +90,18 @@ fn become_command(command: Spawn, stdio: [OwnedFd; 3], source: Option<OwnedFd>) 
             if !command.env.contains_key("HOME") {
                 process.env("HOME", accounts::home(&command.user));
             }
-            process.envs(command.env);
+            process.envs(&command.env);
             if !command.user.is_empty() {
                 let (user, group) = accounts::resolve(&command.user)?;
                 process.uid(user).gid(group);
             }
-            Err(process.exec()).map_err(while_doing(format_args!("cannot run {program}")))
+            let what = if program.contains('/') {
+                format!("failed to load {program}")
+            } else {
+                let path = command.env.get("PATH").map_or("", String::as_str).replace(':', " ");
+                format!("error finding executable {program:?} in PATH [{path}]")
+            };
+            Err(process.exec()).map_err(while_doing(what))
         }
         Program::FileTool(request) => {
             // With no exec to close them, it would keep other commands' channels open.
