@@ -25,7 +25,10 @@ const USERLANDS: [&str; 2] = ["gnu", "busybox"];
 const CASE_TIMEOUT_SECS: &str = "300";
 
 pub fn lint() -> Result<()> {
-    run(command("shellcheck").arg("--shell=sh").args(shell_files(workspace_root())?))?;
+    // That note is about `$` in single quotes, which is how a script is given to `sh -c`.
+    run(command("shellcheck")
+        .args(["--shell=sh", "--exclude=SC2016"])
+        .args(shell_files(workspace_root())?))?;
     run(command("shellcheck").arg(".ci/run"))
 }
 
@@ -39,7 +42,9 @@ pub fn run_under_gvisor(filter: &str, counts: &mut Counts) -> Result<()> {
         for (userland, result) in USERLANDS.into_iter().zip(results) {
             match &result {
                 Ok(()) => println!("{} with {userland} ... ok", script.display()),
-                Err(error) => println!("{} with {userland} ... FAILED\n{error:#}", script.display()),
+                Err(error) => {
+                    println!("{} with {userland} ... FAILED\n{error:#}", script.display())
+                }
             }
             counts.passed += u64::from(result.is_ok());
             counts.failed += u64::from(result.is_err());

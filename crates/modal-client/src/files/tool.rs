@@ -268,7 +268,8 @@ pub(crate) fn complaint(outcome: &Outcome, stderr: &[u8]) -> (ErrorKind, String)
     });
     // A shell reports a missing program with 127, and Modal with 128.
     let lacks_program = *outcome == Outcome::Exited(127)
-        || *outcome == Outcome::Exited(128) && ["error finding executable", "failed to load"].iter().any(|it| text.contains(it));
+        || *outcome == Outcome::Exited(128)
+            && ["error finding executable", "failed to load"].iter().any(|it| text.contains(it));
     if error_kind.is_empty() && lacks_program {
         return (ErrorKind::Unsupported, format!("{message}; add that program to the image"));
     }

@@ -3,7 +3,6 @@ is_dead() { ! is_alive "$1"; }
 is_asleep() { [ -s "$1" ] && grep -qs '^sleep' "/proc/$(cat "$1")/cmdline"; }
 
 # Children go too: one that cleared its environment, and one that left for a session of its own.
-# shellcheck disable=SC2016
 family='env -i sleep 600 & echo $! > cleared; (setsid sleep 600 & echo $! > left); exec sleep 600'
 ID=one sh -c "$family" > /dev/null 2>&1 &
 echo $! > first
@@ -17,7 +16,6 @@ for name in cleared left first second; do eventually is_dead $name; done
 is_alive spared
 
 # Of what a finished command left, only the process that holds its stream goes.
-# shellcheck disable=SC2016
 leave='sleep 600 > log 2>&1 & echo $! > server; sleep 600 & echo $! > holder'
 { { ID=four sh -c "$leave" 2>&1; : > exited; } | cat; : > ended; } > /dev/null 2>&1 &
 for name in server holder; do eventually is_asleep $name; done

@@ -1,4 +1,3 @@
-# shellcheck disable=SC2016
 export MODAL_SANDBOX_ID=sb-1
 stand_in dockerd ': > up; until [ -e stop ]; do sleep 0.05; done; exit 3'
 stand_in docker 'case $1 in

@@ -4,6 +4,6 @@ echo out > tree/.gitignore
 printf 'hay\nneedle\n' | tee tree/src/a.rs tree/src/b.txt > tree/out/c.rs
 mkfifo pipe
 ln -s ../pipe tree/link
-same "$(printf '\\.rs$\n' | script paths "$PWD/tree" -E 1000)" "$PWD/tree/src/a.rs"
-same "$(printf '\\.txt$\nne+dle\n' | script lines "$PWD/tree" -Ev 1000)" "$PWD/tree/src/a.rs:2:needle"
+same "$(printf '\\.rs$\n' | script paths "$PWD/tree" -E 1000 "$PWD/tree")" "$PWD/tree/src/a.rs"
+same "$(printf '\\.txt$\nne+dle\n' | script lines "$PWD/tree" -Ev 1000 "$PWD/tree")" "$PWD/tree/src/a.rs:2:needle"
 same "$(ls -A /tmp)" work

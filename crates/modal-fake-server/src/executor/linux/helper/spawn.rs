@@ -81,7 +81,9 @@ fn become_command(command: Spawn, stdio: [OwnedFd; 3], source: Option<OwnedFd>) 
         process::ioctl_tiocsctty(stdin())?;
     }
     let workdir = &command.workdir;
-    env::set_current_dir(workdir).map_err(while_doing(format_args!("failed to find initial working directory {workdir:?}")))?;
+    env::set_current_dir(workdir).map_err(while_doing(format_args!(
+        "failed to find initial working directory {workdir:?}"
+    )))?;
     match command.program {
         Program::Argv(argv) => {
             let (program, args) = argv.split_first().ok_or(io::ErrorKind::InvalidInput)?;
