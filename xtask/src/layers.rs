@@ -52,6 +52,7 @@ const FAKE: &[&str] = &[
     "ids",
     "clock",
     "store",
+    "shared_cache",
     "latch",
     "exit",
     "modes",

@@ -12,8 +12,8 @@ use crate::{
     process::{cargo, command, run, run_tests},
     summary::{Counts, Outcome},
     tools::{
-        self, APT, BUSYBOX, CARGO_DENY, CHROMIUM, CURL, GIT, IPROUTE, MICROSOCKS, NODE, PYTHON,
-        Program, REGISTRY, SYSTEM_PYTHON, TINYPROXY, UIDMAP,
+        self, APT, BUSYBOX, CARGO_DENY, CHROMIUM, CURL, GIT, IPROUTE, MICROMAMBA, MICROSOCKS, NODE,
+        PYTHON, Program, REGISTRY, SYSTEM_PIP, SYSTEM_PYTHON, TINYPROXY, UIDMAP,
     },
 };
 
@@ -79,6 +79,16 @@ pub const TESTS: &[Suite] = &[
         body: |f, c| marked("needs_registry", f, c),
     },
     Suite { name: "uidmap", needs: &[UIDMAP], body: |f, c| marked("needs_uidmap", f, c) },
+    Suite {
+        name: "pip",
+        needs: &[SYSTEM_PYTHON, SYSTEM_PIP],
+        body: |f, c| marked("needs_pip", f, c),
+    },
+    Suite {
+        name: "conda",
+        needs: &[SYSTEM_PYTHON, MICROMAMBA],
+        body: |f, c| marked("needs_micromamba", f, c),
+    },
     Suite { name: "apt", needs: &[APT], body: |f, c| marked("needs_apt", f, c) },
     Suite { name: "network", needs: &[IPROUTE, CURL], body: |f, c| marked("needs_iproute", f, c) },
     Suite { name: "dashboard", needs: &[CHROMIUM], body: |f, c| marked("needs_chromium", f, c) },

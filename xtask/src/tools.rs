@@ -107,6 +107,18 @@ pub const SYSTEM_PYTHON: Program = Program {
     probe: ("env", &["PATH=/usr/local/bin:/usr/bin", "python3", "-c", "import ensurepip"]),
 };
 
+pub const SYSTEM_PIP: Program = Program {
+    name: "Python in /usr, with pip",
+    install: "apt-get install python3-pip",
+    probe: ("/usr/bin/python3", &["-m", "pip", "--version"]),
+};
+
+pub const MICROMAMBA: Program = Program {
+    name: "micromamba",
+    install: "get it from conda-forge",
+    probe: ("micromamba", &["--version"]),
+};
+
 pub const NODE: Program = Program {
     name: "Node.js 20 or later, with npm",
     install: "apt-get install nodejs npm",

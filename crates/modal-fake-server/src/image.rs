@@ -15,18 +15,24 @@ pub(crate) struct Image {
 pub(crate) struct Config {
     pub env: Variables,
     pub workdir: String,
-    pub user: String,
     pub entrypoint: Vec<String>,
     pub cmd: Vec<String>,
     pub shell: Vec<String>,
+    /// The series, such as `3.12`, of the interpreter that this machine lent to `/usr/local`.
+    pub python: Option<String>,
+    /// Modal's stock base has uv, and this machine had none to put in.
+    pub lacks_stock_uv: bool,
 }
 
 impl Config {
+    /// Those that a command starts with.
     pub fn variables(&self) -> Variables {
-        // Another user's home is looked up in the container, as each command starts.
-        let home = self.user.is_empty().then_some(("HOME", "/root"));
-        let defaults = [("PATH", DEFAULT_PATH)].into_iter().chain(home);
-        defaults.map(|(key, value)| (key.into(), value.into())).chain(self.env.clone()).collect()
+        [("HOME".into(), "/root".into())].into_iter().chain(self.declared_variables()).collect()
+    }
+
+    /// Those that a Dockerfile's instructions can refer to.
+    pub fn declared_variables(&self) -> Variables {
+        [("PATH".into(), DEFAULT_PATH.into())].into_iter().chain(self.env.clone()).collect()
     }
 
     pub fn workdir(&self) -> &str {

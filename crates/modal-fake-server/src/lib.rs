@@ -71,6 +71,7 @@ mod script;
 mod server;
 mod services;
 mod setup;
+mod shared_cache;
 mod storage;
 mod store;
 mod tunnels;

@@ -1,44 +1,34 @@
 //! The images that `FROM` names.
 
-use std::collections::HashSet;
-
 use modal_proto::api::RegistryAuthType as Auth;
-use parking_lot::Mutex;
 
-use super::{Build, Engine, Image, Recipe};
+use super::{Image, Recipe, stages::Builder};
 use crate::{
     Images,
-    executor::Tree,
     pull::{Login, pull},
 };
 
-/// The references that the server has said it stands in for.
-#[derive(Debug, Default)]
-pub(crate) struct Bases(Mutex<HashSet<String>>);
-
-pub(super) async fn fetch(
-    engine: &Engine,
-    recipe: &Recipe,
-    build: &Build,
-    reference: &str,
-) -> Result<Image, String> {
-    check_credentials(recipe)?;
-    match engine.images {
-        Images::Host => {
-            let notice =
-                format!("the host's system directories stand in for the image {reference}");
-            if engine.bases.0.lock().insert(reference.into()) {
-                tracing::info!("{notice}");
-            }
-            build.log(format!("{notice}\n"));
-            Ok(Image { tree: Tree { on_host: true, layers: Vec::new() }, ..Image::default() })
+impl Builder<'_> {
+    /// An earlier layer, or an image from a registry.
+    pub async fn base_image(&self, reference: &str) -> Result<Image, String> {
+        let Self { engine, recipe, build, .. } = self;
+        if let Some((_, parent)) = recipe.parents.iter().find(|(tag, _)| tag == reference) {
+            return Ok(Image::clone(parent));
         }
-        Images::Pull => {
-            build.turn_slow();
-            build.log(format!("=> FROM {reference}\n"));
-            let image =
-                pull(&engine.puller, reference, login(recipe)?, &|line| build.log(line)).await;
-            image.map_err(|error| format!("cannot pull {reference}: {error:#}"))
+        match reference {
+            "" => return Err("an image's name is empty; is its ARG before the first FROM?".into()),
+            "scratch" => return Ok(Image::default()),
+            _ => check_credentials(recipe)?,
+        }
+        match engine.images {
+            Images::Host => self.stand_in(reference).await,
+            Images::Pull => {
+                build.turn_slow();
+                build.log(format!("=> FROM {reference}\n"));
+                let image =
+                    pull(&engine.puller, reference, login(recipe)?, &|line| build.log(line)).await;
+                image.map_err(|error| format!("cannot pull {reference}: {error:#}"))
+            }
         }
     }
 }

@@ -2,20 +2,23 @@
 
 pub(crate) mod add_python;
 mod base;
+mod copy;
 mod dockerfile;
 mod engine;
-mod here_documents;
+mod host_tools;
+mod machine;
+mod run;
+mod stages;
+mod stand_in;
 mod step;
-mod words;
 
 use std::{collections::VecDeque, sync::Arc};
 
-pub(crate) use base::Bases;
+pub(crate) use dockerfile::Quotes;
 pub(crate) use engine::Engine;
 use modal_proto::api::{self, RegistryAuthType};
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
-pub(crate) use words::Quotes;
 
 use crate::{
     image::Image,
@@ -79,7 +82,7 @@ impl Build {
         let build = Arc::new(Self::default());
         let running = build.clone();
         tokio::spawn(async move {
-            let outcome = dockerfile::build(&engine, &recipe, &running).await.map(Arc::new);
+            let outcome = stages::build(&engine, &recipe, &running).await.map(Arc::new);
             running.0.send_modify(|progress| progress.outcome = Some(outcome));
         });
         build

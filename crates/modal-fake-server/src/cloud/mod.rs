@@ -13,7 +13,7 @@ pub(crate) use sandboxes::NewSandbox;
 use crate::{
     Commands, Error, Fault, ImageCache, Images, Script, Setup,
     auth::Auth,
-    build::{Bases, Engine},
+    build::Engine,
     clock::Clock,
     executor::Executor,
     faults::Faults,
@@ -89,7 +89,9 @@ impl Cloud {
             gateway: gateway.clone(),
             contents: contents.clone(),
             puller: Puller::new(commands, cache, store.clone(), executor.clone()),
-            bases: Bases::default(),
+            clock: clock.clone(),
+            scripts: scripts.clone(),
+            state: Default::default(),
         };
         let runner = Runner::new(Host {
             commands,

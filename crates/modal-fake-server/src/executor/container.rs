@@ -95,6 +95,11 @@ impl Container {
         self.open(path, OpenMode { read: true, ..OpenMode::default() }).await
     }
 
+    /// Removes a file, or an empty directory.
+    pub async fn remove(&self, path: &str) -> io::Result<()> {
+        self.ask(Request::Remove { path: path.into() }, None).await.map(drop)
+    }
+
     pub async fn make_directory(&self, path: &str) -> io::Result<()> {
         self.ask(Request::MakeDirectory { path: path.into() }, None).await.map(drop)
     }

@@ -196,6 +196,19 @@ impl Executor {
         make_directories(&layer.files()).map(|()| layer)
     }
 
+    /// A layer for trees on the host, which shows the files below `root` without copying them.
+    pub async fn host_layer(&self, root: &Path) -> io::Result<Layer> {
+        let layer = Layer(self.store.directory()?);
+        let changes = layer.0.path.join("changes");
+        make_directories(&changes)?;
+        let borrowed = self.stand_in().await?.borrowed.iter().map(|name| root.join(name));
+        for (index, files) in [root.into()].into_iter().chain(borrowed).enumerate() {
+            let path = changes.join(index.to_string());
+            if files.is_dir() { symlink(files, path)? } else { make_directories(&path)? }
+        }
+        Ok(layer)
+    }
+
     /// Returns once every process has ended.
     pub fn stop(&self) {
         self.helpers.stop();

@@ -165,6 +165,10 @@ pub(super) enum Request {
         path: String,
         mode: OpenMode,
     },
+    /// Removes a file, or an empty directory.
+    Remove {
+        path: String,
+    },
     MakeDirectory {
         path: String,
     },
@@ -205,14 +209,17 @@ pub(crate) enum Program {
     Copy(Import),
 }
 
-/// A Dockerfile's `COPY` or `ADD`.
+/// A Dockerfile's `COPY`.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Import {
     /// Paths or globs.
     pub sources: Vec<String>,
     pub destination: String,
     pub mode: Option<u32>,
-    pub unpack_archives: bool,
+    /// Globs of what to leave out, from each source's directory.
+    pub excludes: Vec<String>,
+    /// Whether a source keeps the directories above it, from its `/./` on.
+    pub keeps_parents: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

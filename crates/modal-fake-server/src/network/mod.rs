@@ -35,6 +35,7 @@ pub(crate) use namespace::Network;
 pub(crate) use policy::Policy;
 pub(crate) use spec::NetworkSpec;
 use tokio::net::{TcpListener, TcpStream};
+pub(crate) use trust::BUNDLE;
 
 /// Out of descriptors, `accept` would fail again at once.
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);

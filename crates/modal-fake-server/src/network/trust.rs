@@ -16,7 +16,7 @@ use crate::{model::Variables, store::Store};
 
 /// The roots that every container trusts, as a name in `/etc` and as a path.
 pub(super) const BUNDLE_NAME: &str = "modal-ca-bundle.pem";
-pub(super) const BUNDLE: &str = "/etc/modal-ca-bundle.pem";
+pub(crate) const BUNDLE: &str = "/etc/modal-ca-bundle.pem";
 
 /// Each names a file of roots for some program or library.
 pub(super) const TRUST_VARIABLES: [&str; 5] = [

@@ -34,7 +34,6 @@ pub(super) struct Digest(String);
 pub(super) struct Settings {
     env: Option<Vec<String>>,
     working_dir: Option<String>,
-    user: Option<String>,
     entrypoint: Option<Vec<String>>,
     cmd: Option<Vec<String>>,
     shell: Option<Vec<String>>,
@@ -97,10 +96,10 @@ impl From<Settings> for Config {
         Self {
             env: settings.env.iter().flatten().filter_map(pair).collect(),
             workdir: settings.working_dir.unwrap_or_default(),
-            user: settings.user.unwrap_or_default(),
             entrypoint: settings.entrypoint.unwrap_or_default(),
             cmd: settings.cmd.unwrap_or_default(),
             shell: settings.shell.unwrap_or_default(),
+            ..Self::default()
         }
     }
 }

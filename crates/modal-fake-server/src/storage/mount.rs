@@ -53,7 +53,7 @@ impl Mount {
     }
 
     /// Its files under their names. They last as long as the mount.
-    pub async fn directory(&self, store: &Store) -> io::Result<&Path> {
+    pub async fn directory(&self, store: &Store) -> io::Result<&Arc<Directory>> {
         let lay_out = async || {
             let (directory, files) = (store.directory()?, self.files.clone());
             blocking(move || {
@@ -61,7 +61,7 @@ impl Mount {
             })
             .await
         };
-        Ok(&self.laid_out.get_or_try_init(lay_out).await?.path)
+        self.laid_out.get_or_try_init(lay_out).await
     }
 }
 

@@ -4,22 +4,26 @@ use modal_proto::api;
 
 use crate::wire::{Wire, message, real, scripted, words};
 
-async fn inside(wire: &Wire, image_id: String, script: &str) -> String {
+pub async fn inside(wire: &Wire, image_id: String, script: &str) -> String {
     wire.sandbox_with(|it| it.image_id = image_id).await.sh(script).await
+}
+
+/// Returns the id of one with `S=seen`.
+pub async fn secret(wire: &Wire) -> String {
+    let request = message!(api::SecretGetOrCreateRequest {
+        object_creation_type: 5,
+        env_dict: [("S".into(), "seen".into())]
+    });
+    wire.call::<api::SecretGetOrCreateResponse>("SecretGetOrCreate", request)
+        .await
+        .unwrap()
+        .secret_id
 }
 
 #[tokio::test]
 async fn layers_stack_and_a_build_secret_stays_in_its_own() {
     let (_fake, wire) = real().await;
-    let secret = message!(api::SecretGetOrCreateRequest {
-        object_creation_type: 5,
-        env_dict: [("S".into(), "seen".into())]
-    });
-    let secret_id = wire
-        .call::<api::SecretGetOrCreateResponse>("SecretGetOrCreate", secret)
-        .await
-        .unwrap()
-        .secret_id;
+    let secret_id = secret(&wire).await;
     let lines = words(&[
         "FROM any",
         "ENV A='x y' B=$PATH",
@@ -51,7 +55,7 @@ async fn layers_stack_and_a_build_secret_stays_in_its_own() {
 #[tokio::test]
 async fn variables_that_nest_or_grow_without_end_are_refused() {
     let (_fake, wire) = scripted().await;
-    let nested = format!("ENV A={}", "${A:-".repeat(100_000));
+    let nested = format!("ARG A={}", "${A:-".repeat(100_000));
     let error = wire.build(&["FROM any", &nested]).await.unwrap_err();
     assert!(error.contains("nested over 32 deep"), "{error}");
     let error = wire.build(&["FROM any\nENV A=x", &"ENV A=$A$A\n".repeat(64)]).await.unwrap_err();
@@ -112,17 +116,4 @@ async fn here_documents_work_anywhere_in_a_step() {
         inside(&wire, wire.build(&lines).await.unwrap(), "cat /log").await,
         "plain 1\n# kept\n\nquoted $A\nfirst\nsecond\nown shell\nnested\n8\n"
     );
-}
-
-#[tokio::test]
-async fn an_images_user_has_its_own_home() {
-    let (_fake, wire) = real().await;
-    let (account, home) = match rustix::process::geteuid().is_root() {
-        true => ("RUN useradd -m guest", "/home/guest"),
-        false => ("RUN true", "/root"),
-    };
-    let image = wire.build(&["FROM any", account, "USER guest", "RUN touch ~/own"]).await.unwrap();
-    assert_eq!(inside(&wire, image, "ls ~/own").await, format!("{home}/own\n"));
-    let image = wire.build(&["FROM any", "ENV HOME=/set", "USER nobody"]).await.unwrap();
-    assert_eq!(inside(&wire, image, "echo $HOME").await, "/set\n");
 }

@@ -175,6 +175,13 @@ impl Wire {
     /// The error is the log and the cause.
     pub async fn build_layer(&self, image: api::Image) -> Result<String, String> {
         let request = message!(api::ImageGetOrCreateRequest { image: image, app_id: &self.app_id });
+        self.build_request(request).await
+    }
+
+    pub async fn build_request(
+        &self,
+        request: api::ImageGetOrCreateRequest,
+    ) -> Result<String, String> {
         let image_id = self
             .call::<api::ImageGetOrCreateResponse>("ImageGetOrCreate", request)
             .await

@@ -100,11 +100,10 @@ async fn the_images_settings_apply_and_steps_build_on_it() {
     });
     scene.registry.push("app", &[&BASE, &home], settings).await;
     let image = scene.image("app").run("echo step > built");
-    let user = if is_root() { 1000 } else { 0 };
     for (args, first) in [(&[][..], "default"), (&["given"], "given")] {
         let options = SandboxOptions::new().image(image.clone()).command(args.iter().copied());
         let line = create(&scene.app, options).await.main_stdout().lines().next_line().await;
-        assert_eq!(line.unwrap().unwrap(), format!("{first} a=b /app {user} step"));
+        assert_eq!(line.unwrap().unwrap(), format!("{first} a=b /app 0 step"));
     }
 }
 

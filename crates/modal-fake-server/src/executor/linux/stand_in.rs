@@ -5,19 +5,17 @@
 //! Making it can take seconds, so all of a user's servers share it.
 
 use std::{
-    env,
-    fs::{self, DirBuilder, File, Metadata, Permissions},
-    hash::{DefaultHasher, Hash, Hasher},
+    fs::{self, Metadata, Permissions},
+    hash::Hash,
     io,
-    os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink},
+    os::unix::fs::{MetadataExt, PermissionsExt, symlink},
     path::{Path, PathBuf},
-    time::UNIX_EPOCH,
 };
 
 use walkdir::{DirEntry, WalkDir};
 
 use super::borrowing::Borrowing;
-use crate::store::remove_tree;
+use crate::shared_cache::SharedDirectory;
 
 const SYSTEM_DIRECTORIES: &[&str] = &[
     "usr",
@@ -60,76 +58,39 @@ const PRIVATE: &[&str] = &[
     "letsencrypt",
     "apt/auth.conf",
     "apt/auth.conf.d",
+    "npmrc",
 ];
 /// Raise it when the layer's content changes.
-const LAYOUT_VERSION: u32 = 3;
+const LAYOUT_VERSION: u32 = 4;
+/// A larger file in `/etc` holds data and not settings.
+const MAX_SETTINGS_BYTES: u64 = 1 << 20;
 
 #[derive(Debug)]
 pub(in crate::executor) struct StandIn {
     pub path: PathBuf,
     /// The host's directories that lie beneath it, each in an overlay of its own.
     pub borrowed: Vec<String>,
-    /// A shared lock, which keeps other servers from pruning it.
-    _in_use: File,
+    _shared: SharedDirectory,
 }
 
 impl StandIn {
     pub fn open(is_privileged: bool) -> io::Result<Self> {
         let borrowed = Borrowing::of(SYSTEM_DIRECTORIES, is_privileged)?;
-        let cache = cache_directory()?;
-        let path = cache.join(format!("{:016x}", fingerprint(is_privileged, &borrowed)));
-
-        let turn = File::open(&cache)?;
-        turn.lock()?;
-        if !path.exists() {
-            prune(&cache)?;
-            let draft = cache.join("draft");
-            build(&draft, &borrowed, is_privileged)?;
-            fs::rename(draft, &path)?;
-        }
-        let in_use = File::open(&path)?;
-        in_use.lock_shared()?;
-        // Not left to the drop, since a fork elsewhere in this process may hold a duplicate.
-        turn.unlock()?;
-        Ok(Self { path, borrowed: borrowed.whole, _in_use: in_use })
+        let key = (LAYOUT_VERSION, is_privileged, &borrowed, modification_times());
+        let shared =
+            SharedDirectory::open("stand-in", key, |root| build(root, &borrowed, is_privileged))?;
+        Ok(Self { path: shared.path.clone(), borrowed: borrowed.whole, _shared: shared })
     }
 }
 
-fn cache_directory() -> io::Result<PathBuf> {
-    let user = rustix::process::geteuid().as_raw();
-    let path = std::path::absolute(env::temp_dir().join(format!("modal-fake-stand-in-{user}")))?;
-    DirBuilder::new().recursive(true).mode(0o700).create(&path)?;
-    let found = fs::symlink_metadata(&path)?;
-    if !found.is_dir() || found.uid() != user || found.mode() & 0o077 != 0 {
-        let problem = format!("{} is not yours alone; remove it, or set TMPDIR", path.display());
-        return Err(io::Error::other(problem));
-    }
-    Ok(path)
-}
-
-/// Changes when software or settings do, and daily, before a cleaner of `/tmp` can thin it out.
-fn fingerprint(is_privileged: bool, borrowed: &Borrowing) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    let day = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() / 86_400;
-    (LAYOUT_VERSION, is_privileged, day, borrowed).hash(&mut hasher);
-    for name in SYSTEM_DIRECTORIES.iter().chain(&["etc", "usr/local"]) {
-        let top = WalkDir::new(Path::new("/").join(name)).follow_root_links(false).max_depth(1);
-        for entry in top.into_iter().flatten() {
-            (entry.path(), entry.metadata().ok().and_then(|it| it.modified().ok()))
-                .hash(&mut hasher);
-        }
-    }
-    hasher.finish()
-}
-
-fn prune(cache: &Path) -> io::Result<()> {
-    for entry in fs::read_dir(cache)? {
-        let path = entry?.path();
-        if File::open(&path)?.try_lock().is_ok() {
-            remove_tree(&path)?;
-        }
-    }
-    Ok(())
+/// Changes when the host's software or settings do.
+fn modification_times() -> impl Hash {
+    let names = SYSTEM_DIRECTORIES.iter().chain(&["etc", "usr/local"]);
+    let entries = names.flat_map(|name| {
+        WalkDir::new(Path::new("/").join(name)).follow_root_links(false).max_depth(1)
+    });
+    let time = |entry: &DirEntry| entry.metadata().ok()?.modified().ok();
+    entries.flatten().map(|entry| (time(&entry), entry.into_path())).collect::<Vec<_>>()
 }
 
 fn build(root: &Path, borrowed: &Borrowing, is_privileged: bool) -> io::Result<()> {
@@ -148,6 +109,7 @@ fn build(root: &Path, borrowed: &Borrowing, is_privileged: bool) -> io::Result<(
         mirror(name, root, |entry| entry.file_type().is_dir())?;
     }
     mirror("etc", root, |entry| !is_private(entry))?;
+    remove_logins(&root.join("etc"))?;
     if !is_privileged {
         super::keep_apt_as_root(root)?;
         own_package_database(root)?;
@@ -157,9 +119,14 @@ fn build(root: &Path, borrowed: &Borrowing, is_privileged: bool) -> io::Result<(
     let names = users.lines().filter_map(|line| line.split(':').next());
     let locked: String = names.map(|name| format!("{name}:*:20000:0:99999:7:::\n")).collect();
     fs::write(root.join("etc/shadow"), locked)?;
-    let pip = "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n";
-    fs::create_dir_all(root.join("root/.config/pip"))?;
-    fs::write(root.join("root/.config/pip/pip.conf"), pip)?;
+    for (name, content) in [
+        ("pip/pip.conf", "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n"),
+        ("uv/uv.toml", "[pip]\nbreak-system-packages = true\n"),
+    ] {
+        let path = root.join("root/.config").join(name);
+        fs::create_dir_all(path.with_file_name(""))?;
+        fs::write(path, content)?;
+    }
     for tool in ["python", "pip"] {
         let is_installed = |path: &String| Path::new(path).exists();
         let find = |name: &str| {
@@ -214,4 +181,53 @@ fn is_private(entry: &DirEntry) -> bool {
         || name.starts_with("ssh_host_")
         || name.ends_with(".key")
         || PRIVATE.iter().any(|path| entry.path().strip_prefix("/etc") == Ok(Path::new(path)))
+}
+
+/// Takes the user and the password out of each URL in the files, such as a package index's.
+fn remove_logins(directory: &Path) -> io::Result<()> {
+    for entry in WalkDir::new(directory) {
+        let entry = entry?;
+        let found = entry.metadata()?;
+        if !found.is_file() || found.len() > MAX_SETTINGS_BYTES {
+            continue;
+        }
+        let Ok(text) = fs::read_to_string(entry.path()) else { continue };
+        let cleaned = without_logins(&text);
+        if cleaned != text {
+            // The copy may be read-only.
+            fs::remove_file(entry.path())?;
+            fs::write(entry.path(), cleaned)?;
+            fs::set_permissions(entry.path(), found.permissions())?;
+        }
+    }
+    Ok(())
+}
+
+fn without_logins(text: &str) -> String {
+    let mut cleaned = String::new();
+    for part in text.split_inclusive("://") {
+        let authority = part.split(|it: char| it.is_whitespace() || "/\"".contains(it)).next();
+        let login = authority.and_then(|it| it.rsplit_once('@')).map(|(login, _)| login);
+        // Over HTTP, a user alone is often a token. Over SSH, it is no secret.
+        let is_http = cleaned.ends_with("http://") || cleaned.ends_with("https://");
+        match login.filter(|login| !cleaned.is_empty() && (is_http || login.contains(':'))) {
+            Some(login) => cleaned += &part[login.len() + 1..],
+            None => cleaned += part,
+        }
+    }
+    cleaned
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_url_loses_its_login_and_nothing_else() {
+        let text = "a:b@c\ni = https://me:p@ss@host/x@y http://token@h\nssh://git@h s5://a:b@h:1";
+        assert_eq!(
+            without_logins(text),
+            "a:b@c\ni = https://host/x@y http://h\nssh://git@h s5://h:1"
+        );
+    }
 }

@@ -27,7 +27,8 @@ impl Guest {
     pub(super) async fn prepare(&self, container: Container, files: &Files) -> io::Result<Running> {
         let (executor, workdir) = (&self.host.executor, &self.workdir);
         for mount in &files.mounts {
-            copy_in(&container, &File::open(mount.directory(&self.host.store).await?)?).await?;
+            copy_in(&container, &File::open(&mount.directory(&self.host.store).await?.path)?)
+                .await?;
         }
         for bind in &files.binds {
             executor.bind(&container, bind).await?;

@@ -277,7 +277,7 @@ impl Guest {
             _ => Program::Argv(argv),
         };
         let workdir = launch.workdir.unwrap_or_else(|| self.workdir.clone());
-        Spawn { program, env, workdir, user: self.config.user.clone(), stdio }
+        Spawn { program, env, workdir, user: String::new(), stdio }
     }
 
     /// A container that is going away fails in many ways, all with one cause.

@@ -82,7 +82,7 @@ async fn get_or_create(
     let name = &request.deployment_name;
     let mount = match request.object_creation_type() {
         Creation::Unspecified if name.starts_with(add_python::MOUNT_PREFIX) => {
-            add_python::mount(&call.cloud.engine)
+            add_python::mount(&call.cloud.engine, name)
         }
         Creation::Unspecified => {
             return Err(Status::not_found(format!("Mount '{name}' not found")));

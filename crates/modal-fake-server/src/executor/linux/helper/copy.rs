@@ -24,6 +24,8 @@ pub struct Copier {
     /// What every copy gets, in place of its source's.
     pub permissions: Option<u32>,
     pub owner: Option<(u32, u32)>,
+    /// Tells the entries to leave out, by their path in the source.
+    pub is_excluded: Box<dyn Fn(&Path) -> bool>,
     /// The first copy of each file that has several names, by its inode.
     linked: HashMap<(u64, u64), PathBuf>,
 }
@@ -34,18 +36,29 @@ pub fn tree(from: &Path, to: &Path, mode: CopyMode) -> io::Result<()> {
 
 impl Copier {
     pub fn new(mode: CopyMode) -> Self {
-        Self { mode, permissions: None, owner: None, linked: HashMap::new() }
+        Self {
+            mode,
+            permissions: None,
+            owner: None,
+            is_excluded: Box::new(|_| false),
+            linked: HashMap::new(),
+        }
     }
 
     pub fn copy(&mut self, from: &Path, to: &Path) -> io::Result<()> {
         let source = fs::symlink_metadata(from)?;
-        match source.is_dir() {
-            true => self.directory(from, to, &source),
-            false => self.leaf(from, to, &source).map_err(while_doing(to.display())),
+        if self.mode == CopyMode::Merge {
+            check_kind(&source, to)?;
+        }
+        if source.is_dir() {
+            self.directory(from, to, &source)
+        } else {
+            self.leaf(from, to, &source).map_err(while_doing(to.display()))
         }
     }
 
     pub fn copy_open_file(&self, mut from: File, to: &Path) -> io::Result<()> {
+        check_kind(&from.metadata()?, to)?;
         remove(to)?;
         io::copy(&mut from, &mut File::create(to).map_err(while_doing(to.display()))?)?;
         self.set_attributes(to, &from.metadata()?)
@@ -66,6 +79,9 @@ impl Copier {
         }
         for entry in fs::read_dir(from)? {
             let entry = entry?;
+            if (self.is_excluded)(&entry.path()) {
+                continue;
+            }
             match self.copy(&entry.path(), &to.join(entry.file_name())) {
                 // A running command has deleted it meanwhile.
                 Err(_) if entry.metadata().is_err() => {}
@@ -126,6 +142,17 @@ pub fn is_opaque(directory: &Path) -> bool {
 /// Whether this is an overlay's mark for a deleted file.
 pub fn is_whiteout(file: &Metadata) -> bool {
     file.file_type().is_char_device() && file.rdev() == 0
+}
+
+/// Docker replaces no directory with a file, and no file with a directory.
+fn check_kind(source: &Metadata, to: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(to) {
+        Ok(target) if !target.is_symlink() && target.is_dir() != source.is_dir() => {
+            let kind = if target.is_dir() { "directory" } else { "file" };
+            Err(io::Error::other(format!("{} is a {kind}, and its copy is not", to.display())))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn remove(path: &Path) -> io::Result<()> {

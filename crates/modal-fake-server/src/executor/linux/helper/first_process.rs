@@ -91,6 +91,9 @@ fn handle(request: Request, caller: Caller, fd: Option<OwnedFd>, waiting: &mut W
             Ok(None)
         }
         Request::Open { path, mode } => open(&path, mode).map(Some),
+        Request::Remove { path } => {
+            fs::remove_dir(&path).or_else(|_| fs::remove_file(&path)).map(|()| None)
+        }
         Request::MakeDirectory { path } => fs::create_dir_all(path).map(|()| None),
         Request::Socket { ipv6 } => {
             let family = if ipv6 { AddressFamily::INET6 } else { AddressFamily::INET };
