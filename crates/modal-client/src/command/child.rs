@@ -152,6 +152,11 @@ impl Child {
     }
 
     /// Input that cannot be delivered is an error, or the command would wait for it for ever.
+    /// Returns the guard that kills on drop, for a child that goes into another task.
+    pub(crate) fn take_kill_on_drop(&mut self) -> impl Send + use<> {
+        std::mem::replace(&mut self.guard, KillOnDrop::new(None))
+    }
+
     async fn outcome(&self) -> Result<Outcome> {
         let Some(pipe) = &self.pipe else { return self.exec.wait().await };
         tokio::select! {

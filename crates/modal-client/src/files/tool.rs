@@ -159,6 +159,8 @@ impl Task {
     /// The child's stdout. The stream ends cleanly only if the child succeeds.
     pub fn follow(self, mut child: Child) -> Chunks {
         let stdout = child.stdout.take();
+        // An aborted task is dropped later, too late for `confirm_kills` to wait for its kill.
+        let guard = child.take_kill_on_drop();
         // Apart from the reader, so that the outcome costs no further round trip.
         let ending = AbortOnDropHandle::new(tokio::spawn(child.wait_with_output()));
         let next = |(mut stdout, ending, task): (Option<ChildOutput>, Ending, Self)| async move {
@@ -172,7 +174,11 @@ impl Task {
             let output = task.unless_stalled(ended).await?;
             task.judge(&output).map(|()| None)
         };
-        stream::try_unfold((stdout, ending, self), next).boxed()
+        stream::try_unfold((stdout, ending, self), next)
+            .inspect(move |_| {
+                let _held = &guard;
+            })
+            .boxed()
     }
 
     /// Waits for the child while `feeding` it. A child that stops reading says why by itself.
