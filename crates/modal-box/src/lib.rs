@@ -12,6 +12,7 @@
     allow(dead_code, unused_imports, reason = "only the program uses some of each module")
 )]
 
+mod cancel;
 #[cfg(feature = "cli")]
 mod cli;
 #[cfg(feature = "cli")]
@@ -31,7 +32,6 @@ mod keep_alive;
 mod lease;
 #[cfg(feature = "mcp")]
 pub mod mcp;
-mod supervise;
 pub mod sync;
 mod waiting;
 

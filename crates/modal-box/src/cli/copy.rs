@@ -1,14 +1,15 @@
-//! `cp`.
+//! `cp`, which copies a file, a link or a directory to or from a lease.
 
 use std::{
+    env, fs,
     io::ErrorKind,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail, ensure};
-use modal_client::{Container, FileKind, Files, Lifetime};
+use anyhow::{Context, Result, bail};
+use modal_client::{Container, FileKind, Files, Placement, Unpacker};
 
 use super::{
     connect::Target,
@@ -16,7 +17,9 @@ use super::{
     project::{Project, ScopeFlags},
     signals::Signals,
 };
-use crate::files::make_executable;
+use crate::{cancel::until_cancelled, files::make_executable};
+
+const SCRIPT: &str = include_str!("copy.sh");
 
 /// Copy a file or a directory to or from a lease
 ///
@@ -45,18 +48,20 @@ impl Cp {
             )),
         };
         let project = Project::load_scope(&self.scope)?;
-        let work = async {
-            let connected = project.connect(&Target::default()).await?;
-            let lease =
-                connected.leases.open(project.claim(&connected.leases, name)?, None).await?;
-            let files = lease.sandbox().files().timeout(Lifetime::MAX.into());
-            let remote = Path::new(&lease.claim().workdir).join(path).display().to_string();
-            match is_upload {
-                true => upload(lease.sandbox(), &files, &self.source, remote).await,
-                false => download(&files, &remote, &self.destination).await,
+        let signals = Signals::catch()?;
+        let connected = signals.interruptible(project.connect(&Target::default())).await?;
+        let claim = project.claim(&connected.leases, name)?;
+        let lease = signals.interruptible(connected.leases.open(claim, None)).await?;
+        let remote = Path::new(&lease.claim().workdir).join(path).display().to_string();
+        let sandbox: &Container = lease.sandbox();
+        let copy = async {
+            if is_upload {
+                upload(sandbox, &self.source, &remote).await
+            } else {
+                download(sandbox, &remote, &self.destination).await
             }
         };
-        Signals::catch()?.interruptible(work).await?;
+        until_cancelled(sandbox, signals.error(), copy).await?;
         Ok(ExitCode::SUCCESS)
     }
 }
@@ -65,36 +70,62 @@ fn remote(argument: &str) -> Option<(&str, &str)> {
     argument.split_once(':').filter(|(name, _)| !name.is_empty() && !name.contains('/'))
 }
 
-async fn upload(container: &Container, files: &Files, local: &str, remote: String) -> Result<()> {
-    let metadata = Path::new(local).metadata().with_context(|| format!("cannot read {local}"))?;
-    let goes_inside = remote.ends_with('/') || is_directory(files, &remote).await?;
-    let remote = target(local, &remote, goes_inside).display().to_string();
+async fn upload(container: &Container, local: &str, remote: &str) -> Result<()> {
+    let (files, unreadable) = (container.files(), || format!("cannot read {local}"));
+    let metadata = fs::symlink_metadata(local).with_context(unreadable)?;
+    let goes_inside = remote.ends_with('/') || is_directory(&files, remote).await?;
+    let remote = target(local, remote, goes_inside).display().to_string();
     if metadata.is_dir() {
         return Ok(files.upload_dir(local, &remote).await?);
     }
+    if metadata.is_symlink() {
+        let leads_to = fs::read_link(local).with_context(unreadable)?;
+        let leads_to = leads_to
+            .to_str()
+            .with_context(|| format!("{local} leads to a name that is not UTF-8"))?;
+        let link = container.helper_script(SCRIPT).args(["link", &remote, leads_to]);
+        link.output().await?.check().with_context(|| format!("cannot make the link {remote}"))?;
+        return Ok(());
+    }
     files.upload(local, &remote).await?;
+    // An upload keeps only the mode of an executable.
     let mode = metadata.permissions().mode() & 0o777;
-    if mode != 0o644 {
-        let chmod = container.command("chmod").arg(format!("{mode:o}")).arg(&remote);
-        let output = chmod.output().await?;
-        ensure!(output.success(), "cannot set the mode of {remote}: {}", output.stderr);
+    if mode != 0o644 && mode & 0o100 == 0 {
+        files.set_mode(&remote, mode).await?;
     }
     Ok(())
 }
 
-async fn download(files: &Files, remote: &str, local: &str) -> Result<()> {
+async fn download(container: &Container, remote: &str, local: &str) -> Result<()> {
+    let files = container.files();
     let local = target(remote, local, local.ends_with('/') || Path::new(local).is_dir());
     let info = files.stat(remote).await?;
-    if info.kind == FileKind::Directory
-        || info.kind == FileKind::Symlink && is_directory(files, remote).await?
-    {
-        return Ok(files.download_dir(remote, local).await?);
-    }
-    files.download(remote, &local).await?;
-    if info.kind == FileKind::File && info.mode & 0o100 != 0 {
-        make_executable(&local)?;
+    match info.kind {
+        FileKind::Directory => {
+            files.download_dir_with(remote, Unpacker::new(local)).await?.check()?
+        }
+        FileKind::Symlink => download_link(container, remote, &local).await?,
+        _ => {
+            files.download(remote, &local).await?;
+            if info.mode & 0o100 != 0 {
+                make_executable(&local)?;
+            }
+        }
     }
     Ok(())
+}
+
+/// The link may lead to anywhere below the current directory, or else below the one that it goes in.
+async fn download_link(container: &Container, remote: &str, local: &Path) -> Result<()> {
+    let (here, local) = (env::current_dir()?, std::path::absolute(local)?);
+    let parent = local.parent().context("the destination has no directory")?;
+    let is_below_here = local.starts_with(&here) && !local.iter().any(|part| part == "..");
+    let root = if is_below_here { &here } else { parent };
+    let name = local.strip_prefix(root)?.to_owned();
+    let pack = container.helper_script(SCRIPT).args(["pack", remote]).output().await?;
+    let archive = pack.check().with_context(|| format!("cannot read {remote}"))?.stdout;
+    let unpacker = Unpacker::new(root).decide(move |_| Placement::SaveAs(name.clone()));
+    Ok(unpacker.unpack(&archive[..]).await?.check()?)
 }
 
 /// The `/.` follows a link.

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     lease::{Request, Scope},
-    sync::Usage,
+    sync::PathSize,
 };
 
 const LARGEST_SHOWN: usize = 20;
@@ -89,18 +89,25 @@ impl SyncPlan {
                 "bytes": total.bytes,
                 "largest_files": largest[0],
                 "largest_directories": largest[1],
+                "left_out": Vec::from_iter(tree.left_out().map(|it| it.to_string_lossy())),
             }))?,
             (false, false) => {
                 print(format_args!("{}: {total}", project.root.display()))?;
                 for (kind, usages) in ["files", "directories"].into_iter().zip(largest) {
                     print(format_args!("\nlargest {kind}:"))?;
-                    let row = |it: Usage| [format!("{:>12}", ByteSize(it.amount.bytes)), it.path];
+                    let row =
+                        |it: PathSize| [format!("{:>12}", ByteSize(it.amount.bytes)), it.path];
                     print_table(usages.into_iter().map(row))?;
+                }
+                if tree.left_out().next().is_some() {
+                    print("\nleft out as generated:")?;
+                    tree.left_out().try_for_each(|it| print(it.display()))?;
                 }
             }
         }
         let checked = project.settings.sync.limits.check(&tree);
-        if let Some(warning) = checked.unwrap_or_else(|refusal| Some(refusal.to_string())) {
+        let size = checked.unwrap_or_else(|refusal| Some(refusal.to_string()));
+        for warning in size.iter().chain(tree.warnings()) {
             note(format_args!("warning: {warning}"));
         }
         Ok(ExitCode::SUCCESS)

@@ -4,7 +4,6 @@ mod boxes;
 mod connect;
 mod console;
 mod copy;
-mod download;
 mod exit;
 mod gc;
 mod inspect;

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 
 use super::{
     connect::{Connection, Target},
@@ -17,7 +17,7 @@ use crate::{
     files::blocking,
     home,
     lease::{Claim, Leases, Store},
-    sync::Tree,
+    sync::{Tree, ignoring_rule},
 };
 
 /// The flags that say where at Modal to look.
@@ -108,7 +108,7 @@ impl SandboxFlags {
 }
 
 pub(super) struct Project {
-    /// The nearest directory above with a `.git`, or else the current one.
+    /// Where the tree starts.
     pub root: PathBuf,
     /// The current directory, from the root.
     pub inside: PathBuf,
@@ -132,9 +132,7 @@ impl Project {
     }
 
     fn at(here: &Path, read: impl FnOnce(&Path) -> Result<Config>) -> Result<Self> {
-        // A repository of dotfiles in the home directory is not the project.
-        let mut above = here.ancestors().take_while(|it| !home::holds_home(it));
-        let root = above.find(|it| it.join(".git").exists()).unwrap_or(here).to_owned();
+        let root = find_root(here).to_owned();
         let loaded = read(&root).and_then(|config| Ok((config.settings()?, config)));
         let (settings, config) = loaded.map_err(|error| Usage(format!("{error:#}")))?;
         Ok(Self { inside: here.strip_prefix(&root)?.into(), root, config, settings })
@@ -143,7 +141,17 @@ impl Project {
     /// Starts to scan the tree.
     pub fn scan(&self) -> impl Future<Output = Result<Tree>> + use<> {
         let (root, rules) = (self.root.clone(), self.settings.sync.rules.clone());
-        blocking(move || Tree::scan(&root, &home::without_credentials(&root, rules)?))
+        let inside = self.inside.clone();
+        blocking(move || {
+            let tree = Tree::scan(&root, &home::without_credentials(&root, rules)?)?;
+            tree.check_covers(&inside).map_err(|error| {
+                anyhow!(
+                    "{error}\n\nhint: run from another directory, or make this one a tree of its \
+                     own with `git init`"
+                )
+            })?;
+            Ok(tree)
+        })
     }
 
     pub async fn connect(&self, target: &Target) -> Result<Connected> {
@@ -175,6 +183,21 @@ impl Project {
         }
         Ok(())
     }
+}
+
+/// The nearest checkout around `here`, or else `here`. A directory that the checkout ignores is a
+/// tree of its own if it has a `.jj` or a settings file.
+fn find_root(here: &Path) -> &Path {
+    // A repository of dotfiles in the home directory is not the project.
+    let above = || here.ancestors().take_while(|it| !home::holds_home(it));
+    let Some(checkout) = above().find(|it| it.join(".git").exists()) else { return here };
+    let is_own_tree = |directory: &&Path| {
+        [".jj", "modalbox.toml", ".modalbox.toml"].iter().any(|it| directory.join(it).exists())
+            && directory
+                .strip_prefix(checkout)
+                .is_ok_and(|it| ignoring_rule(checkout, it).is_some())
+    };
+    above().take_while(|it| *it != checkout).find(is_own_tree).unwrap_or(checkout)
 }
 
 pub(super) struct Connected {

@@ -6,10 +6,10 @@ use anyhow::{Result, bail};
 use clap::ArgGroup;
 
 use super::{
-    download::Downloads,
     exit::Usage,
     session::{Job, Session},
 };
+use crate::sync::Download;
 
 /// Modal takes 65,536 bytes, of which we need some.
 const MAX_COMMAND_BYTES: usize = 60_000;
@@ -60,8 +60,10 @@ impl Run {
             )));
         }
         let argv = self.shell.map_or(self.command, |script| log_in("sh", &script));
-        let downloads = Downloads::new(&self.download)?;
-        self.session.run(Job { argv, on_terminal: false, downloads }).await
+        let download = self.download.iter().try_fold(Download::default(), |download, glob| {
+            download.matching(glob).map_err(|why| Usage(format!("--download {glob}: {why}")))
+        })?;
+        self.session.run(Job { argv, on_terminal: false, download }).await
     }
 }
 
@@ -80,7 +82,7 @@ impl Shell {
     pub async fn run(self) -> Result<ExitCode> {
         let argv =
             if self.command.is_empty() { log_in("bash", r#"exec "$0""#) } else { self.command };
-        self.session.run(Job { argv, on_terminal: true, downloads: Downloads::default() }).await
+        self.session.run(Job { argv, on_terminal: true, download: Download::default() }).await
     }
 }
 

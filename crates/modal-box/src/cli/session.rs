@@ -2,7 +2,7 @@
 
 use std::{path::Path, process::ExitCode};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
@@ -13,7 +13,6 @@ use tokio::time::Instant;
 use super::{
     connect::Target,
     console::note,
-    download::Downloads,
     exit::{TimedOut, Usage},
     leases::NewLease,
     progress,
@@ -25,9 +24,9 @@ use super::{
     variables::{VariableFlags, Variables},
 };
 use crate::{
+    cancel::{kill_for, until_cancelled},
     lease::{Lease, Leases},
-    supervise::supervise,
-    sync::{Tree, TreeSync, is_half_done},
+    sync::{Baseline, Download, Tree, TreeSync},
 };
 
 /// The directory may not be there: with `--no-sync`, or when it holds no file that is synced.
@@ -81,7 +80,7 @@ pub(super) struct Job {
     /// Empty to run nothing.
     pub argv: Vec<String>,
     pub on_terminal: bool,
-    pub downloads: Downloads,
+    pub download: Download,
 }
 
 type Scan = BoxFuture<'static, Result<Tree>>;
@@ -148,7 +147,9 @@ impl Steps<'_> {
         let mut scan = (!flags.no_sync).then(|| {
             let checked = project.scan().map(move |tree| {
                 let tree = tree?;
-                limits.check(&tree)?.iter().for_each(|it| note(format_args!("warning: {it}")));
+                for warning in limits.check(&tree)?.iter().chain(tree.warnings()) {
+                    note(format_args!("warning: {warning}"));
+                }
                 Ok(tree)
             });
             checked.boxed()
@@ -185,13 +186,20 @@ impl Steps<'_> {
         for (port, url) in self.signals.interruptible(lease.status()).await?.urls {
             note(format_args!("port {port}: {url}"));
         }
-        if let Some(scan) = scan {
-            self.sync(leases, lease, scan).await?;
-        } else if self.flags.id.is_some() && !job.on_terminal {
-            self.check_whole(leases, lease).await?;
-        }
+        let sync = self.tree_sync(leases, lease);
+        let baseline = match scan {
+            Some(scan) => {
+                let (synced, baseline) = sync.run_until(scan, self.signals.error()).await?;
+                self.summary.note_sync(synced);
+                Some(baseline)
+            }
+            // A shell must open even after a failed sync, since it may be the way to mend that.
+            None if job.on_terminal => None,
+            None => Some(self.signals.interruptible(self.skip_sync(sync, lease, &job)).await?),
+        };
         let inside = self.project.inside.to_str().context("this directory's name is not UTF-8")?;
-        let directory = Path::new(&lease.claim().workdir).join(inside);
+        let inside = inside.to_owned();
+        let directory = Path::new(&lease.claim().workdir).join(&inside);
         let directory = directory.components().as_path().display().to_string();
         if !job.argv.is_empty() {
             let started = Instant::now();
@@ -203,20 +211,17 @@ impl Steps<'_> {
                 outcome => self.note_outcome(outcome?)?,
             }
         }
-        self.signals.interruptible(job.downloads.fetch(lease.sandbox(), &directory)).await
+        let Some(baseline) = baseline else { return Ok(()) };
+        let root = &self.project.root;
+        let downloaded =
+            job.download.run_until(&baseline, root, &inside, self.signals.error()).await?;
+        for glob in downloaded.stale.iter().filter(|_| !job.argv.is_empty()) {
+            note(format_args!("warning: the command wrote none of the files that match {glob}"));
+        }
+        downloaded.check()
     }
 
-    async fn check_whole(&self, leases: &Leases, lease: &Lease) -> Result<()> {
-        let (ledger, slug) = (leases.store().ledger(lease.claim()), &lease.claim().slug);
-        ensure!(
-            !self.signals.interruptible(is_half_done(ledger)).await?,
-            "the last sync to lease `{slug}` did not finish, so it holds part of the tree; drop \
-             --no-sync to repair that, or look with `modalbox shell --id {slug} --no-sync`"
-        );
-        Ok(())
-    }
-
-    async fn sync(&mut self, leases: &Leases, lease: &Lease, scan: Scan) -> Result<()> {
+    fn tree_sync(&self, leases: &Leases, lease: &Lease) -> TreeSync {
         let settings = &self.project.settings.sync;
         let mut sync = TreeSync::new(lease.sandbox(), &lease.claim().workdir)
             .delete(settings.delete)
@@ -227,8 +232,21 @@ impl Steps<'_> {
         if !self.flags.summary.quiet {
             sync = sync.on_progress(progress::reporter());
         }
-        self.summary.note_sync(sync.run_until(scan, self.signals.error()).await?);
-        Ok(())
+        sync
+    }
+
+    async fn skip_sync(&self, sync: TreeSync, lease: &Lease, job: &Job) -> Result<Baseline> {
+        let slug = &lease.claim().slug;
+        let mut baseline = sync.skip().await?.with_context(|| {
+            format!(
+                "the last sync to lease `{slug}` did not finish, so it holds part of the tree; \
+                 drop --no-sync to repair that, or look with `modalbox shell --id {slug} --no-sync`"
+            )
+        })?;
+        if self.flags.id.is_some() && !job.download.is_empty() {
+            baseline.read_clock().await?;
+        }
+        Ok(baseline)
     }
 
     async fn execute(
@@ -247,7 +265,10 @@ impl Steps<'_> {
         let mut window = job.on_terminal.then(Window::watch).transpose()?;
         command = window.iter().map(Window::pty).fold(command, Command::pty);
         let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        supervise(command, self.signals.error(), async |child| {
+        let start = async { Ok(command.kill_on_drop().spawn().await?) };
+        let mut child = until_cancelled(lease.sandbox(), self.signals.error(), start).await?;
+        let relay = async {
+            let child = &mut child;
             let _raw = job.on_terminal.then(RawMode::enter);
             let resizes = window.as_mut().map(|it| it.follow(lease.sandbox(), child.id().clone()));
             let outcome = tokio::select! {
@@ -262,8 +283,11 @@ impl Steps<'_> {
                 }
                 outcome => Ok(outcome),
             }
-        })
-        .await
+        };
+        match self.signals.interruptible(relay).await {
+            Err(error) => Err(kill_for(&child, error).await),
+            outcome => outcome,
+        }
     }
 
     fn note_outcome(&mut self, outcome: Outcome) -> Result<()> {

@@ -13,6 +13,9 @@ use serde::Serialize;
 use super::{console::note, exit, signals::Interrupted};
 use crate::{lease::Claim, sync::Synced};
 
+/// How many left-out directories the summary names. `sync-plan` names all.
+const MAX_NAMED: usize = 5;
+
 #[derive(Debug, clap::Args)]
 pub(super) struct SummaryFlags {
     /// Print no build log, no progress and no summary
@@ -38,6 +41,7 @@ enum ErrorKind {
     Modalbox,
 }
 
+/// The figures of a run, as `--timing-json` prints them.
 #[derive(Default, Serialize)]
 struct Record {
     lease_id: Option<String>,
@@ -58,6 +62,7 @@ struct Record {
     error_kind: Option<ErrorKind>,
 }
 
+/// Collects what a run reports at its end.
 pub(super) struct Summary {
     record: Record,
     started: Instant,
@@ -135,9 +140,9 @@ impl Summary {
         if flags.timing_json {
             // The command's own stderr may have ended in the middle of a line.
             let start = if flags.quiet { "\n" } else { "" };
-            serde_json::to_string(&record)
-                .iter()
-                .for_each(|json| note(format_args!("{start}{json}")));
+            if let Ok(json) = serde_json::to_string(&record) {
+                note(format_args!("{start}{json}"));
+            }
         }
         record.exit_code.into()
     }
@@ -161,9 +166,18 @@ impl fmt::Display for Record {
             if files_removed > 0 {
                 write!(f, ", {files_removed} removed")?;
             }
+            if !sync.left_out.is_empty() {
+                let (named, others) = sync.left_out.split_at(sync.left_out.len().min(MAX_NAMED));
+                write!(f, "; left out as generated: {}", named.join(", "))?;
+                if !others.is_empty() {
+                    write!(f, " and {} more", others.len())?;
+                }
+            }
             write!(f, ")")?;
         }
-        self.command_ms.iter().try_for_each(|&ms| write!(f, ", command {}", seconds(ms)))?;
+        if let Some(ms) = self.command_ms {
+            write!(f, ", command {}", seconds(ms))?;
+        }
         let cost = self.estimated_usd.unwrap_or_default();
         write!(f, ", total {}, estimated cost ${cost:.6}", seconds(self.total_ms))
     }

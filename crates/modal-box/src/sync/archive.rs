@@ -1,31 +1,31 @@
-//! Packs a plan for `sync.sh`: a line of sizes, then its lists and a tar archive in one gzip stream.
+//! Packs changes for `sync.sh`: a line of sizes, then lists and a tar archive in one gzip stream.
 
 use std::{
-    fs::File,
-    io::{self, BufWriter, Read, Write},
+    io::{self, BufWriter, Write},
     mem,
+    os::unix::ffi::OsStrExt,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use anyhow::{Context, Result};
 use flate2::{Compression, write::GzEncoder};
-use tar::{EntryType, Header};
+use modal_client::Packer;
+use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Sender;
 
 use super::{
     Tree,
+    changes::Changes,
+    content::{self, DIRECTORY, LINK},
     ledger::Record,
-    plan::Plan,
-    remote::path_list,
-    tree::{Content, Hashing, LINK, RelativePath, as_path, link_digest},
+    script::path_list,
+    tree::{RelativePath, as_path},
 };
-use crate::files::found;
 
 pub(super) const PIECES_IN_FLIGHT: usize = 8;
 const PIECE_BYTES: usize = 256 << 10;
-/// The room for a name in a tar header.
-const SHORT_NAME_BYTES: usize = 100;
 
+/// A part of the stream, for one write.
 pub(super) struct Piece {
     pub bytes: Vec<u8>,
     /// How many bytes of files have been read so far.
@@ -33,87 +33,76 @@ pub(super) struct Piece {
     pub is_last: bool,
 }
 
-/// Returns what was sent, which lacks any file that has vanished since the scan. This blocks.
-pub(super) fn pack(
-    tree: &Tree,
-    plan: &Plan,
-    sender: Sender<Piece>,
-) -> Result<Vec<(RelativePath, Record)>> {
-    let (lists, packed) = (plan.lists().map(path_list), AtomicU64::new(0));
+/// What an archive held.
+pub(super) struct Sent {
+    /// It lacks each path that has stopped being a file or a link since the scan.
+    pub records: Vec<(RelativePath, Record)>,
+    /// What the script will report, unless something else in the sandbox writes to these paths.
+    pub checksum: String,
+}
+
+/// Sends the stream in pieces. This blocks.
+pub(super) fn pack(tree: &Tree, changes: &Changes, sender: Sender<Piece>) -> Result<Sent> {
+    let Changes { files, links, directories, keeps_size, .. } = changes;
+    let parents = changes.parents();
+    let lists = Vec::from_iter([&parents[..]].into_iter().chain(changes.lists()).map(path_list));
+    let packed = AtomicU64::new(0);
     let mut pieces = Pieces { sender, bytes: Vec::new(), packed: &packed };
-    lists.iter().try_for_each(|list| write!(pieces, "{} ", list.len()))?;
-    writeln!(pieces, "{}", plan.keeps_size)?;
+    let written = files.len() + links.len() + directories.len();
+    write!(pieces, "{keeps_size} {} {written}", files.len())?;
+    for list in &lists {
+        write!(pieces, " {}", list.len())?;
+    }
+    writeln!(pieces)?;
 
     let gzip = GzEncoder::new(pieces, Compression::new(2));
     let mut output = BufWriter::with_capacity(PIECE_BYTES, gzip);
-    lists.iter().try_for_each(|list| output.write_all(list))?;
-    let (mut archive, mut sent) = (tar::Builder::new(output), Vec::new());
-    for path in &plan.files {
-        let content = found(append(&mut archive, tree, path, &packed))
+    output.write_all(&lists.concat())?;
+    output.write_all(b"end\n")?;
+    let mut packer = Packer::new(&tree.root, output)?;
+    let (mut records, mut description) = (Vec::new(), Description::default());
+    for path in files.iter().chain(links) {
+        let count = |bytes| _ = packed.fetch_add(bytes as u64, Relaxed);
+        let added = content::pack(&mut packer, as_path(path), count)
             .with_context(|| format!("cannot send {}", as_path(path).display()))?;
-        let fingerprint = tree.entries[path].fingerprint;
-        sent.extend(content.map(|_| (path.clone(), Record { content, fingerprint })));
-    }
-    let gzip = archive.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?;
-    gzip.finish()?.send(true)?;
-    Ok(sent)
-}
-
-fn append(
-    archive: &mut tar::Builder<impl Write>,
-    tree: &Tree,
-    path: &[u8],
-    packed: &AtomicU64,
-) -> io::Result<Content> {
-    let mode = tree.entries[path].mode;
-    if mode == LINK {
-        let target = tree.link_target(path)?;
-        let link = announce(archive, EntryType::Symlink, 0o777, 0, [path, &target])?;
-        archive.append(&link, io::empty())?;
-        return Ok(Content { mode, size: target.len() as u64, digest: link_digest(&target) });
-    }
-    let file = File::open(tree.locate(path))?;
-    let size = file.metadata()?.len();
-    let regular = announce(archive, EntryType::Regular, mode & 0o7777, size, [path, b""])?;
-    let mut data = Hashing::new(file.take(size));
-    archive.append(&regular, Counting(&mut data, packed))?;
-    if data.reader.limit() > 0 {
-        return Err(io::Error::other("it shrank while it was being read; try again"));
-    }
-    Ok(Content { mode, size, digest: data.finish() })
-}
-
-/// The header for a path and a link's target. A long one of those goes ahead in an entry of its
-/// own. The `tar` crate can do that too, but it tidies the targets of links.
-fn announce(
-    archive: &mut tar::Builder<impl Write>,
-    kind: EntryType,
-    mode: u32,
-    size: u64,
-    names: [&[u8]; 2],
-) -> io::Result<Header> {
-    for (name, kind) in names.into_iter().zip([EntryType::GNULongName, EntryType::GNULongLink]) {
-        if name.len() >= SHORT_NAME_BYTES {
-            let long = announce(archive, kind, 0o644, name.len() as u64 + 1, [b"@LongLink", b""])?;
-            archive.append(&long, name.chain(&[0][..]))?;
+        let Some((content, target)) = added.filter(|(it, _)| it.mode != DIRECTORY) else {
+            continue;
+        };
+        if content.mode == LINK {
+            description.add_link(target.unwrap_or_default().as_os_str().as_bytes());
+        } else {
+            description.add_file(content)?;
         }
+        let fingerprint = tree.confirmed_fingerprint(path);
+        records.push((path.clone(), Record { content: Some(content), fingerprint }));
     }
-    let mut header = Header::new_gnu();
-    let fields = header.as_old_mut();
-    [fields.name, fields.linkname] =
-        names.map(|name| std::array::from_fn(|at| name.get(at).copied().unwrap_or_default()));
-    (fields.linkflag, fields.uid, fields.gid) = ([kind.as_byte()], *b"0000000\0", *b"0000000\0");
-    header.set_mode(mode);
-    header.set_size(size);
-    header.set_cksum();
-    Ok(header)
+    let gzip = packer.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?;
+    gzip.finish()?.send(true)?;
+    Ok(Sent { records, checksum: description.checksum(directories.len()) })
 }
 
-struct Counting<'a, R>(R, &'a AtomicU64);
+/// What `describe_written` in `sync.sh` should print.
+#[derive(Default)]
+struct Description {
+    modes: Vec<u8>,
+    digests: Vec<u8>,
+    targets: Vec<u8>,
+}
 
-impl<R: Read> Read for Counting<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|&count| _ = self.1.fetch_add(count as u64, Relaxed))
+impl Description {
+    fn add_file(&mut self, content: content::Content) -> io::Result<()> {
+        writeln!(self.modes, "{:x}", content.mode)?;
+        writeln!(self.digests, "{:032x}", content.digest)
+    }
+
+    fn add_link(&mut self, target: &[u8]) {
+        self.modes.extend(b"a\n");
+        self.targets.extend(target.iter().chain(b"\n"));
+    }
+
+    fn checksum(self, directories: usize) -> String {
+        let parts = [self.modes, b"4\n".repeat(directories), self.digests, self.targets];
+        hex::encode(parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize())
     }
 }
 

@@ -4,11 +4,11 @@
 //! `MODE SIZE DIGEST FINGERPRINT PATH` and a NUL. Numbers are hexadecimal, and 0 is "not known".
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    fs::{self, File},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    fs,
     io::Write,
     num::NonZeroU64,
-    path::PathBuf,
+    path::Path,
 };
 
 use anyhow::{Context, Result};
@@ -16,18 +16,22 @@ use modal_client::CommandId;
 
 use super::{
     Tree,
-    plan::Plan,
-    remote::Survey,
-    tree::{Content, DIRECTORY, RelativePath, ancestors, is_below_root},
+    changes::Changes,
+    content::{Content, DIRECTORY},
+    lock::LedgerLock,
+    script::Survey,
+    tree::{RelativePath, ancestors, is_below_root},
 };
 use crate::files::{self, blocking, found};
 
 const FORMAT: &str = "modalbox-sync 1 ";
 
+pub(super) type Records = BTreeMap<RelativePath, Record>;
+
 /// What the sandbox holds at one path.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Record {
-    /// `None` while in doubt.
+    /// `None` if it is not known or, once the sandbox has been inspected, if the path is missing.
     pub content: Option<Content>,
     /// That of a local file which has this content.
     pub fingerprint: Option<NonZeroU64>,
@@ -39,38 +43,50 @@ impl Record {
     }
 }
 
+/// This machine's record of one workdir in one sandbox.
 #[derive(Default)]
 pub(super) struct Ledger {
-    /// Names the sandbox's own records, so that two ledgers never share them.
-    id: u64,
+    /// Names the sandbox's stamps, so that two ledgers never share them.
+    pub id: u64,
     /// The script of a sync that may have begun to write and was not seen to finish.
-    unfinished: Option<CommandId>,
-    pub records: BTreeMap<RelativePath, Record>,
+    pub unfinished: Option<CommandId>,
+    pub records: Records,
+    /// Paths for which the sandbox may have no true stamp. They are stored as not known, whatever
+    /// `records` says, so the next sync inspects them.
+    unconfirmed: BTreeSet<RelativePath>,
     /// Whether it was made just now, so that no sandbox knows its id.
     pub is_new: bool,
     pub is_dirty: bool,
-    /// Where it is stored, and the lock on that.
-    file: Option<(PathBuf, File)>,
+    /// `None` for one that is not stored.
+    lock: Option<LedgerLock>,
 }
 
 impl Ledger {
-    /// Waits for any other sync that uses the same file.
-    pub fn open(path: Option<PathBuf>) -> Result<Self> {
-        let new = Self { id: fastrand::u64(..), is_new: true, ..Self::default() };
-        let Some(path) = path else { return Ok(new) };
-        let lock = files::lock(&path.with_added_extension("lock"))?;
+    pub async fn open(lock: Option<LedgerLock>) -> Result<Self> {
+        blocking(move || {
+            let stored = lock.as_ref().map(|lock| Self::read(&lock.ledger)).transpose()?.flatten();
+            let new = || Self { id: fastrand::u64(..), is_new: true, ..Self::default() };
+            Ok(Self { lock, ..stored.unwrap_or_else(new) })
+        })
+        .await
+    }
+
+    pub fn read(path: &Path) -> Result<Option<Self>> {
         let shown = path.display();
-        let stored = found(fs::read(&path)).with_context(|| format!("cannot read {shown}"))?;
-        let ledger = stored.map_or(Some(new), |bytes| Self::parse(&bytes)).with_context(|| {
-            format!("{shown} is damaged, or from a newer release; delete it to sync afresh")
-        })?;
-        Ok(Self { file: Some((path, lock)), ..ledger })
+        let stored = found(fs::read(path)).with_context(|| format!("cannot read {shown}"))?;
+        let damaged =
+            || format!("{shown} is damaged, or from a newer release; delete it to sync afresh");
+        stored.map(|bytes| Self::parse(&bytes).with_context(damaged)).transpose()
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        files::store(path, &self.to_bytes()?)
     }
 
     pub async fn save(mut self) -> Result<Self> {
         blocking(move || {
-            if let Some((path, _)) = self.file.as_ref().filter(|_| self.is_dirty) {
-                files::store(path, &self.to_bytes()?)?;
+            if let Some(lock) = self.lock.as_ref().filter(|_| self.is_dirty) {
+                self.write(&lock.ledger)?;
             }
             self.is_dirty = false;
             Ok(self)
@@ -78,78 +94,81 @@ impl Ledger {
         .await
     }
 
-    pub fn id(&self) -> u64 {
-        self.id
-    }
-
-    pub fn take_unfinished(&mut self) -> Option<CommandId> {
-        self.is_dirty |= self.unfinished.is_some();
-        self.unfinished.take()
-    }
-
-    /// Returns whether the sandbox had anything to report.
-    pub fn note_survey(&mut self, survey: Survey, tree: &Tree) -> bool {
+    /// Takes in the sandbox's report, and returns the paths whose content has to be inspected.
+    pub fn note_survey(&mut self, survey: Survey, tree: &Tree) -> Vec<RelativePath> {
+        let mut missing = HashSet::new();
         match survey {
             Survey::Empty => self.records.clear(),
-            Survey::Unknown => {
+            Survey::Unknown { synced } => {
+                let paths = synced.into_iter().chain(tree.entries.keys().cloned());
                 self.records.values_mut().for_each(|record| *record = Record::default());
-                self.records.extend(tree.entries.keys().map(|it| (it.clone(), Record::default())));
+                self.records.extend(paths.map(|path| (path, Record::default())));
             }
-            Survey::Known { changed, missing } if changed.is_empty() && missing.is_empty() => {
-                return false;
-            }
-            Survey::Known { changed, missing } => {
-                for path in changed {
-                    self.records.entry(path).and_modify(|record| *record = Record::default());
-                }
-                for path in missing {
-                    self.records.remove(&path);
+            Survey::Known { changed, missing: gone } => {
+                missing.extend(gone);
+                for path in changed.iter().chain(&missing).chain(&self.unconfirmed) {
+                    if let Some(record) = self.records.get_mut(path) {
+                        *record = Record::default();
+                    }
                 }
             }
         }
-        true
+        let unknown = self.records.iter().filter(|(_, record)| record.content.is_none());
+        self.unconfirmed =
+            unknown.map(|(path, _)| path).filter(|&it| !missing.contains(it)).cloned().collect();
+        self.unconfirmed.iter().cloned().collect()
     }
 
-    pub fn doubtful(&self) -> Vec<RelativePath> {
-        let doubtful = self.records.iter().filter(|(_, record)| record.content.is_none());
-        doubtful.map(|(path, _)| path.clone()).collect()
-    }
-
-    /// Settles every doubt. What was seen through a link that replaced a directory is not ours.
-    pub fn note_inspection(&mut self, found: HashMap<RelativePath, Content>) {
+    /// Fills in what was found. What was seen through a link that replaced a directory is not ours,
+    /// and counts as missing.
+    pub fn note_inspection(&mut self, found: &HashMap<RelativePath, Content>) {
         let mut directories = HashSet::new();
-        self.records.retain(|path, record| {
+        for (path, record) in &mut self.records {
             record.content = record.content.or_else(|| found.get(path).copied());
-            let is_there = record.content.is_some()
-                && ancestors(path).next().is_none_or(|parent| directories.contains(parent));
-            if is_there && record.is_directory() {
-                directories.insert(path.clone());
+            if ancestors(path).next().is_some_and(|parent| !directories.contains(parent)) {
+                *record = Record::default();
+            } else if record.is_directory() {
+                directories.insert(&path[..]);
             }
-            is_there
-        });
+        }
     }
 
-    /// Puts in doubt all that `plan` will write, in case this process does not see it through.
-    pub fn note_intent(&mut self, plan: &Plan, command: CommandId) {
-        let written = plan.directories.iter().chain(&plan.files);
-        self.records.extend(written.map(|path| (path.clone(), Record::default())));
+    /// Marks all that `changes` touch, in case this process does not see them through.
+    pub fn note_intent(&mut self, changes: &Changes, command: CommandId) {
+        self.unconfirmed.extend(changes.lists().into_iter().flatten().cloned());
         (self.unfinished, self.is_dirty) = (Some(command), true);
     }
 
-    pub fn note_success(&mut self, plan: Plan, sent: Vec<(RelativePath, Record)>) {
-        for path in plan.old_files.iter().chain(&plan.old_directories) {
+    /// `is_intact` tells whether the sandbox held just what was `sent` when it took its stamps.
+    pub fn note_success(
+        &mut self,
+        changes: Changes,
+        sent: Vec<(RelativePath, Record)>,
+        is_intact: bool,
+    ) {
+        let Changes { old_files, old_directories, forgotten, directories, files, links, .. } =
+            changes;
+        for path in [old_files, old_directories, forgotten].iter().flatten() {
             self.records.remove(path);
         }
-        let content = Some(Content { mode: DIRECTORY, size: 0, digest: 0 });
-        let directory = |path| (path, Record { content, fingerprint: None });
-        self.records.extend(plan.directories.into_iter().map(directory).chain(sent));
+        self.unconfirmed.clear();
+        if !is_intact {
+            self.unconfirmed.extend([&directories, &files, &links].into_iter().flatten().cloned());
+        }
+        if sent.len() < files.len() + links.len() {
+            self.records.extend(files.into_iter().chain(links).map(|it| (it, Record::default())));
+        }
+        let directory = Record { content: Some(Content::DIRECTORY), fingerprint: None };
+        self.records.extend(directories.into_iter().map(|path| (path, directory)).chain(sent));
         (self.unfinished, self.is_dirty) = (None, true);
     }
 
     fn to_bytes(&self) -> Result<Vec<u8>> {
         let command = self.unfinished.as_ref().map_or("0".into(), ToString::to_string);
         let mut bytes = format!("{FORMAT}{:x} {command}\n", self.id).into_bytes();
-        for (path, record) in &self.records {
+        let confirmed = self.records.iter().filter(|(path, _)| !self.unconfirmed.contains(*path));
+        let unknown = Record::default();
+        for (path, record) in confirmed.chain(self.unconfirmed.iter().map(|it| (it, &unknown))) {
             let (mode, size, digest) =
                 record.content.map_or((0, 0, 0), |it| (it.mode, it.size, it.digest));
             let fingerprint = record.fingerprint.map_or(0, NonZeroU64::get);
@@ -200,7 +219,7 @@ mod tests {
         let ledger = Ledger::parse(VERSION_1).unwrap();
         let file = ledger.records[&b"src/a b\n\xff"[..]].content.unwrap();
         assert_eq!((ledger.id, file.mode, file.size), (31, 0o100_644, 12));
-        assert_eq!(ledger.doubtful(), [b"src/new"]);
+        assert_eq!(ledger.records[&b"src/new"[..]], Record::default());
         assert_eq!(ledger.to_bytes().unwrap(), VERSION_1);
     }
 
@@ -209,13 +228,11 @@ mod tests {
         let sample =
             "modalbox-sync 1 1f ex-0a\n4000 0 0 0 s\x0081a4 c 9f 5e s/a ÿ\x000 0 0 0 s/b\0";
         crate::fuzz::check(&[sample], &["f", "+", "..", "0 ", "ex-"], |text| {
-            Ledger::parse(&crate::fuzz::bytes(text)).is_some_and(|mut ledger| {
-                let again = Ledger::parse(&ledger.to_bytes().unwrap()).unwrap();
-                assert_eq!(again.records, ledger.records);
-                assert!(ledger.records.keys().all(|path| !path.is_empty() && path[0] != b'/'));
-                ledger.note_inspection(HashMap::new());
-                ledger.doubtful().is_empty()
-            })
+            let Some(ledger) = Ledger::parse(&crate::fuzz::bytes(text)) else { return false };
+            let again = Ledger::parse(&ledger.to_bytes().unwrap()).unwrap();
+            assert_eq!(again.records, ledger.records);
+            assert!(ledger.records.keys().all(|path| !path.is_empty() && path[0] != b'/'));
+            true
         });
     }
 

@@ -36,7 +36,7 @@ impl fmt::Display for Amount {
 
 /// What one file or directory adds to a tree.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-pub struct Usage {
+pub struct PathSize {
     /// Its path below the root.
     pub path: String,
     /// All that it holds.
@@ -85,13 +85,13 @@ impl Tree {
     }
 
     /// The `count` largest files.
-    pub(crate) fn largest_files(&self, count: usize) -> Vec<Usage> {
+    pub(crate) fn largest_files(&self, count: usize) -> Vec<PathSize> {
         let files = self.files().map(|(path, bytes)| (path, Amount { files: 1, bytes }));
         largest(files, count, |amount| amount.bytes)
     }
 
     /// The `count` largest directories, each with all that is below it.
-    pub(crate) fn largest_directories(&self, count: usize) -> Vec<Usage> {
+    pub(crate) fn largest_directories(&self, count: usize) -> Vec<PathSize> {
         largest(self.directories(), count, |amount| amount.bytes)
     }
 
@@ -111,9 +111,9 @@ fn largest<'a>(
     amounts: impl IntoIterator<Item = (&'a Path, Amount)>,
     count: usize,
     weight: impl Fn(Amount) -> u64,
-) -> Vec<Usage> {
+) -> Vec<PathSize> {
     let mut amounts = Vec::from_iter(amounts);
     amounts.sort_unstable_by_key(|&(path, amount)| (Reverse(weight(amount)), path.as_os_str()));
-    let usage = |(path, amount): (&Path, _)| Usage { path: path.display().to_string(), amount };
-    amounts.into_iter().take(count).map(usage).collect()
+    let sized = |(path, amount): (&Path, _)| PathSize { path: path.display().to_string(), amount };
+    amounts.into_iter().take(count).map(sized).collect()
 }

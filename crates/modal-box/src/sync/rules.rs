@@ -18,7 +18,8 @@ const MAX_BRACES: usize = 50;
 
 /// Which of a tree's files to send. No rule can add a file that Git ignores.
 ///
-/// Patterns are written as in `.gitignore`, and one that matches a directory covers all below it.
+/// Patterns are written as in `.gitignore`, with `{a,b}` besides. One that matches a directory
+/// covers all below it.
 /// The last match wins, and a leading `!` reverses it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Rules {
@@ -32,7 +33,7 @@ pub struct Rules {
     pub private: Vec<PathBuf>,
 }
 
-#[derive(Clone)]
+/// [`Rules`], compiled for one tree.
 pub(super) struct Filter {
     include: Patterns,
     exclude: Patterns,
@@ -61,16 +62,16 @@ impl Rules {
 }
 
 impl Filter {
-    /// `is_in_built` leaves the file out, unless a `!` pattern asks for it.
-    pub fn is_wanted(&self, file: &[u8], is_in_built: bool) -> bool {
+    /// Whether to send a file. One that `is_generated` needs a `!` pattern that asks for it.
+    pub fn is_wanted(&self, file: &[u8], is_generated: bool) -> bool {
         !self.is_private(file)
             && (self.include.is_positive.is_empty() || self.include.verdict(file) == Some(true))
-            && !self.exclude.verdict(file).unwrap_or(is_in_built)
+            && !self.exclude.verdict(file).unwrap_or(is_generated)
     }
 
-    /// False if a walk can skip the directory.
-    pub fn may_want_below(&self, directory: &[u8], is_built: bool) -> bool {
-        let is_left_out = is_built || self.exclude.verdict(directory).is_some();
+    /// Whether any file below the directory might be sent.
+    pub fn may_want_below(&self, directory: &[u8], is_generated: bool) -> bool {
+        let is_left_out = is_generated || self.exclude.verdict(directory).is_some();
         !self.is_private(directory) && (!is_left_out || self.exclude.is_positive.contains(&false))
     }
 
@@ -80,7 +81,6 @@ impl Filter {
     }
 }
 
-#[derive(Clone)]
 struct Patterns {
     globs: GlobSet,
     /// For each glob, whether its pattern has no `!`.
@@ -93,9 +93,10 @@ impl Patterns {
         for written in patterns.map(str::trim).filter(|pattern| !pattern.is_empty()) {
             let pattern = written.strip_prefix('!').unwrap_or(written);
             let name = pattern.trim_end_matches('/');
-            let itself = match name.contains('/') {
-                true => name.trim_start_matches("./").trim_start_matches('/').to_owned(),
-                false => format!("**/{name}"),
+            let itself = if name.contains('/') {
+                name.trim_start_matches("./").trim_start_matches('/').to_owned()
+            } else {
+                format!("**/{name}")
             };
             let below = format!("{itself}/**");
             for text in [Some(below), (name == pattern).then_some(itself)].into_iter().flatten() {
@@ -116,10 +117,33 @@ impl Patterns {
 }
 
 /// A glob in which only `**` crosses directories.
-pub(crate) fn glob(text: &str) -> Result<Glob> {
+pub(super) fn glob(text: &str) -> Result<Glob> {
     check_braces(text)?;
-    let glob = GlobBuilder::new(text).literal_separator(true).build();
+    let text = escape_plain_braces(text);
+    let glob = GlobBuilder::new(&text).literal_separator(true).build();
     glob.map_err(|error| anyhow::anyhow!("{}", error.kind()))
+}
+
+/// As in a shell, braces with no comma in them stand for themselves: `{{name}}.env` is a name.
+fn escape_plain_braces(glob: &str) -> String {
+    let (mut open, mut plain, mut bytes) = (Vec::new(), Vec::new(), glob.bytes().enumerate());
+    while let Some((at, byte)) = bytes.next() {
+        match (byte, open.last_mut()) {
+            (b'\\', _) => _ = bytes.next(),
+            (b'[', _) => _ = bytes.find(|&(_, byte)| byte == b']'),
+            (b'{', _) => open.push((at, false)),
+            (b',', Some((_, has_comma))) => *has_comma = true,
+            (b'}', Some(&mut (start, has_comma))) => {
+                plain.extend([start, at].into_iter().filter(|_| !has_comma));
+                open.pop();
+            }
+            _ => {}
+        }
+    }
+    plain.sort_unstable();
+    let mut escaped = glob.to_owned();
+    plain.into_iter().rev().for_each(|at| escaped.insert(at, '\\'));
+    escaped
 }
 
 /// Braces nest, and `globset` follows them by recursion.
@@ -141,6 +165,14 @@ mod tests {
         });
         let nested = format!("{}a{}", "{".repeat(200_000), "}".repeat(200_000));
         assert!(Patterns::new([&*nested].into_iter()).is_err());
+    }
+
+    #[test]
+    fn braces_give_alternatives_only_with_a_comma() {
+        let patterns = Patterns::new(["*.py{}", "{{name}}.env", "*.{a,{b}}"].into_iter()).unwrap();
+        let matches = |name: &str| patterns.verdict(name.as_bytes()).is_some();
+        assert_eq!(["x.py{}", "{{name}}.env", "x.a", "x.{b}"].map(matches), [true; 4]);
+        assert_eq!(["x.py", "name.env", "x.b"].map(matches), [false; 3]);
     }
 
     #[test]

@@ -1,42 +1,75 @@
 # The sandbox's half of a sync. It needs a POSIX shell and tools that BusyBox has.
 #
 # A stamp is what `stat` says of a path. It holds the change time, which no program can set back.
-# Between syncs, `watched` lists the synced paths and `before` holds their stamps.
+# Between syncs, `watched` lists the synced paths and `before` holds their stamps. `synced` names
+# the paths that syncs have put in the workdir, and outlives any one ledger.
+# `load.sh` passes on its arguments: the path and size of this script, the step and the workdir.
 # Paths come in with a NUL after each. Records go out ending in `//`, which no path holds.
+# shellcheck disable=SC2016 # The single quotes hold programs for awk and sh.
 set -eu
 export LC_ALL=C TZ=UTC0
 umask 022
-step=$1 workdir=$2 state=${0%/*}
+state=${1%/*} step=$3 workdir=$4
+synced=${state%/*}/synced
+
+# Begins an awk program, which then sees each whole `record`.
+records='
+    { record = held $0; held = "" }
+    substr(record, length(record) - 1) != "//" { held = record "\n"; next }'
 
 # `cat` is there to fail on a full disk, since `stat` fails for every missing path.
 stamps() {
     xargs -0 -r stat -c '%f %s %i %Y %z %n//' 2> /dev/null | cat
 }
 
+# Under gVisor a write through `mmap` moves no time, so there the files whose stamps are in $1 are
+# hashed too, and the digests join the stamps in `now`.
+add_digests() {
+    { read -r kernel < /proc/version; } 2> /dev/null || return 0
+    case $kernel in *gvisor* | *'Sun Jan 10 15:06:54 PST 2016'*) ;; *) return 0 ;; esac
+    awk "$records"'
+        record == $0 && /^8/ { at = index($0, " ./"); print substr($0, at + 1, length($0) - at - 2) }
+    ' "$1" | tr '\n' '\0' | xargs -0 -r sha256sum 2> /dev/null |
+        sed 's|^\\||; s|\\\\|\\|g; s|^|digest |; s|$|//|' > "$state/digests"
+    cat "$state/digests" >> "$state/now"
+}
+
+# The file system's time, in the `stat` format $1.
+clock() {
+    echo > "$state/clock"
+    stat -c "$1" "$state/clock"
+}
+
+# Returns once a change would move a stamp that was taken before the call.
+next_tick() {
+    tick=$(clock %z)
+    while time=$(clock %z); [ "$time" = "$tick" ]; do :; done
+}
+
 # Prints the paths whose stamps are not as the last sync left them.
 compare() {
-    awk '
-        { record = held $0; held = "" }
-        substr(record, length(record) - 1) != "//" { held = record "\n"; next }
+    awk "$records"'
         {
             at = index(record, " ./")
             path = substr(record, at + 3)
-            stamp = substr(record, 1, 1) == "4" ? "directory" : substr(record, 1, at)
+            key = record ~ /^digest/ ? "/" path : path
+            stamp = record ~ /^4/ ? "directory" : substr(record, 1, at)
         }
-        FILENAME == ARGV[1] { before[path] = stamp == "gone " ? "" : stamp; next }
-        { if (before[path] != stamp) print "changed " path; before[path] = "" }
-        END { for (path in before) if (before[path] != "") print "missing " path }
+        FILENAME == ARGV[1] { before[key] = stamp == "gone " ? "" : stamp; next }
+        { if (before[key] != stamp) print "changed " path; before[key] = "" }
+        END { for (key in before) if (before[key] != "" && key !~ /^\//) print "missing " key }
     ' "$state/before" "$state/now"
 }
 
 survey() {
     is_new=
-    [ -d "$workdir" ] || is_new=yes
-    mkdir -p "$workdir"
+    [ -d "$workdir" ] || { is_new=yes; mkdir -p "$workdir"; }
     cd "$workdir"
     : > "$state/inspected"
-    if [ -z "$is_new" ] && [ -f "$state/watched" ] && [ -f "$state/before" ]; then
+    clock 'time %z//'
+    if [ -z "$is_new" ] && [ -f "$state/watched" ] && [ -f "$state/before" ] && [ -f "$synced" ]; then
         stamps < "$state/watched" > "$state/now"
+        add_digests "$state/now"
         if ! cmp -s "$state/before" "$state/now"; then
             compare > "$state/report"
             if [ -s "$state/report" ]; then
@@ -48,11 +81,22 @@ survey() {
             fi
         fi
         echo "end known//"
+        return
+    fi
+    # This ledger takes the workdir over, so the stamps of every other are out of date.
+    [ "$step" = sync-and-forget ] || for other in "${state%/*}"/*/; do
+        [ "$other" = "$state/" ] || rm -rf "$other"
+    done
+    rm -f "$state/before"
+    : > "$state/now"
+    : > "$state/watched"
+    if [ -n "$is_new" ]; then
+        : > "$synced"
+        echo "end empty//"
     else
-        rm -f "$state/before"
-        : > "$state/now"
-        : > "$state/watched"
-        if [ -n "$is_new" ]; then echo "end empty//"; else echo "end unknown//"; fi
+        : >> "$synced"
+        cat "$synced"
+        echo "end unknown//"
     fi
 }
 
@@ -60,7 +104,10 @@ survey() {
 inspect() {
     cd "$workdir"
     cat > "$state/inspected"
-    stamps < "$state/inspected" | tee -a "$state/now"
+    stamps < "$state/inspected" > "$state/stamps"
+    tee -a "$state/now" < "$state/stamps"
+    add_digests "$state/stamps"
+    next_tick
     # Each sha256sum escapes odd names in its own way, so those go one by one.
     xargs -0 -r sh -c '
         for path do
@@ -68,7 +115,7 @@ inspect() {
             elif [ ! -f "$path" ]; then continue
             else
                 case $path in
-                    *\\* | *[[:cntrl:]]*) sum=$(sha256sum < "$path") ;;
+                    *\\* | *[[:cntrl:]]*) sum=$(sha256sum < "$path") || continue ;;
                     *) printf "%s\0" "$path"; continue ;;
                 esac
             fi
@@ -77,62 +124,108 @@ inspect() {
     cat "$state/odd"
 }
 
-# Moves the next $2 bytes of stdin to the list $1, and reads no further.
+# Moves each list from stdin to a file of its name. The arguments are their sizes.
 receive() {
-    : > "$state/$1"
-    [ "$2" = 0 ] || dd bs="$2" count=1 iflag=fullblock of="$state/$1" 2> /dev/null ||
-        { echo "dd cannot write $state/$1; is the disk full?" >&2; exit 1; }
+    for list in parents old_files old_directories forgotten directories files links; do
+        : > "$state/$list"
+        [ "$1" = 0 ] || dd bs="$1" count=1 iflag=fullblock of="$state/$list" 2> /dev/null ||
+            { echo "dd cannot write $state/$list; is the disk full?" >&2; exit 1; }
+        shift
+    done
+    # A list that is cut short ends in part of a path, which may be some other path.
+    read -r end && [ "$end" = end ] || exit 1
 }
 
-# The file system's time, in the `stat` format $1.
-clock() {
-    touch "$state/clock"
-    stat -c "$1" "$state/clock"
+# Prints the lists that are named.
+lists() {
+    (cd "$state" && exec cat "$@")
+}
+
+# Adds the paths on stdin to `synced` if $1 is `synced`, and else takes them out.
+amend_synced() {
+    xargs -0 -r printf "$1 %s//\\n" | awk "$records"'
+        { kept[substr(record, index(record, " "))] = record ~ /^synced/ }
+        END { for (path in kept) if (kept[path]) print "synced" path }
+    ' "$synced" - > "$state/next"
+    mv "$state/next" "$synced"
+}
+
+# Python tells versions of a file apart by their size and their time in whole seconds.
+leave_the_second() {
+    second=$(clock %Y)
+    xargs -0 -r stat -c %Y < "$state/files" 2> /dev/null | grep -qx "$second" || return 0
+    while [ "$(clock %Y)" = "$second" ]; do sleep 0.05; done
+}
+
+make_room() {
+    [ "$keeps_size" = false ] || leave_the_second
+    [ ! -s "$state/parents" ] || xargs -0 sh -c '
+        for path do
+            [ ! -L "$path" ] || { echo "$path became a link during the sync; try again" >&2; exit 1; }
+        done' sh < "$state/parents"
+    [ ! -s "$state/old_files" ] || xargs -0 rm -f < "$state/old_files"
+    # One that holds what the sandbox made stays.
+    [ ! -s "$state/old_directories" ] || xargs -0 rmdir < "$state/old_directories" 2> /dev/null || :
+    [ ! -s "$state/directories" ] || xargs -0 sh -ec '
+        for path do
+            if [ -L "$path" ] || { [ -e "$path" ] && [ ! -d "$path" ]; }; then rm -f "$path"; fi
+        done' sh < "$state/directories"
+    lists files links | xargs -0 -r rm -rf
 }
 
 apply() {
-    receive old_files "$old_files"
-    receive old_directories "$old_directories"
-    receive directories "$directories"
-    receive files "$files"
-    if [ -z "$is_new" ]; then
-        # Python tells versions of a file apart by their size and their time in whole seconds.
-        while [ "$keeps_size" = true ] &&
-            xargs -0 stat -c %Y < "$state/files" 2> /dev/null | grep -qx "$(clock %Y)"
-        do sleep 0.05; done
-        xargs -0 -r rm -rf < "$state/old_files"
-        # One that holds what the sandbox made stays.
-        xargs -0 -r rmdir < "$state/old_directories" 2> /dev/null || :
-        xargs -0 -r sh -ec '
-            for path do
-                if [ -L "$path" ] || { [ -e "$path" ] && [ ! -d "$path" ]; }; then rm -f "$path"; fi
-            done' sh < "$state/directories"
-        xargs -0 -r rm -rf < "$state/files"
-    fi
-    xargs -0 -r mkdir -p < "$state/directories"
+    # shellcheck disable=SC2086 # It holds seven numbers.
+    receive $sizes
+    [ "$step" = sync-and-forget ] || lists inspected directories files links | amend_synced synced
+    [ -n "$is_new" ] || make_room
+    [ ! -s "$state/directories" ] || xargs -0 mkdir -p < "$state/directories"
     # With -m each file is newer than anything that was built from its last version.
-    [ "$files" = 0 ] || tar -xmpof -
+    if [ -s "$state/files" ] || [ -s "$state/links" ]; then tar -xmpof -; fi
     cat > /dev/null
+    if [ -s "$state/old_files" ] || [ -s "$state/old_directories" ] || [ -s "$state/forgotten" ]; then
+        lists old_files old_directories forgotten | amend_synced released
+    fi
+}
+
+# Prints the kind and mode of each path just written, then the files' digests and the links' targets.
+describe_written() {
+    # Reading what is no longer a regular file might never end.
+    awk -v files="$file_count" "$records"'
+        ++count <= files && record !~ /^8/ { exit 1 }
+        { print substr(record, 1, record ~ /^8/ ? 4 : 1) }
+        END { if (count < paths) exit 1 }
+    ' paths="$path_count" "$state/stamps" || return 0
+    xargs -0 -r sha256sum < "$state/files" |
+        awk '{ sub(/^\\/, "") } substr($0, 65, 4) == "  ./" { print substr($0, 1, 32) }'
+    # BusyBox takes one link at a time.
+    [ ! -s "$state/links" ] || xargs -0 readlink < "$state/links" ||
+        xargs -0 -n 1 readlink < "$state/links"
 }
 
 commit() {
-    # A change within the same tick of the clock would leave a stamp as it is.
-    tick=$(clock %z)
-    while [ "$(clock %z)" = "$tick" ]; do :; done
-    cat "$state/old_files" "$state/old_directories" | xargs -0 -r printf 'gone %s//\n' >> "$state/now"
-    cat "$state/directories" "$state/files" | stamps >> "$state/now"
+    lists files links directories | stamps > "$state/stamps"
+    lists old_files old_directories | xargs -0 -r printf 'gone %s//\n' >> "$state/now"
+    cat "$state/stamps" >> "$state/now"
+    add_digests "$state/stamps"
+    # A change from before the stamps shows in the checksum, and any later one moves a stamp.
+    next_tick
+    checksum=$(describe_written 2> /dev/null | sha256sum)
+    echo "checksum ${checksum%% *}//"
     cd "$state"
-    sort -zu watched inspected directories files > next
+    sort -zu watched inspected directories files links > next
     mv next watched
     mv now before
 }
 
 if [ "$step" = inspect ]; then inspect; exit; fi
 
-for tool in awk cat cp dd grep gzip mkdir mv readlink rm rmdir sed sha256sum sort stat tar tee touch xargs; do
+[ "$step" = sync ] || trap 'rm -rf "$state"' EXIT
+for tool in awk cat cp dd grep gzip mkdir mv readlink rm rmdir sed sha256sum sort stat tar tee tr xargs; do
     command -v $tool > /dev/null || { echo "the image has no \`$tool\`; add it, or BusyBox" >&2; exit 1; }
 done
 survey
-read -r old_files old_directories directories files keeps_size || exit 0
+read -r keeps_size file_count path_count sizes || exit 0
 gzip -dc | apply
-[ "$step" = sync-and-forget ] || commit
+if [ "$step" = sync ]; then commit; else next_tick; fi
+echo "time $time//"
+echo "end//"

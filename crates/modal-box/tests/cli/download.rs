@@ -1,8 +1,16 @@
 //! `run --download`.
 
-use modal_client::Image;
+use std::process::Stdio;
 
-use crate::{mirror::busybox, patience::with_enough_time, support::World};
+use modal_client::Image;
+use rustix::process::Signal;
+use tokio::io::AsyncWriteExt;
+
+use crate::{
+    mirror::busybox,
+    patience::with_enough_time,
+    support::{Ran, World, finish, first_line, signal, until},
+};
 
 #[tokio::test]
 async fn downloads_come_back_even_after_a_failure() {
@@ -106,4 +114,96 @@ async fn what_a_command_wrote_before_its_timeout_is_downloaded() {
     })
     .await;
     world.assert_clean();
+}
+
+/// Runs `script` in the lease with a download, and `meanwhile` here while the script waits.
+async fn download_while(world: &World, glob: &str, script: &str, meanwhile: &str) -> Ran {
+    let script = format!("{script}; echo; read -r go");
+    let mut run = world.modalbox(&["run", "--id=box", "--download", glob, "--shell", &script]);
+    let mut child = run.stdin(Stdio::piped()).spawn().unwrap();
+    first_line(&mut child).await;
+    world.sh(meanwhile).await.ok();
+    child.stdin.take().unwrap().write_all(b"\n").await.unwrap();
+    finish(child).await
+}
+
+#[tokio::test]
+async fn an_edit_here_during_the_run_stays() {
+    let world = World::with_lease().await;
+    world.sh("mkdir src; for f in a b c; do echo 0 > src/$f; done").await.ok();
+    download_while(&world, "src", "echo theirs > src/a", "echo ours > src/b; rm src/c").await.ok();
+    assert_eq!(world.sh("grep -r '' src | sort").await.ok(), "src/a:theirs\nsrc/b:ours\n");
+}
+
+#[tokio::test]
+async fn where_both_sides_changed_a_file_theirs_is_saved_beside_ours() {
+    let world = World::with_lease().await;
+    world.sh("mkdir src; echo 0 > src/a; echo 0 > src/same; echo other > src/a.sandbox").await.ok();
+    let write = |side| format!("echo {side} | tee src/a > src/new; echo 1 > src/same");
+    let ran = download_while(&world, "src", &write("theirs"), &write("ours")).await;
+    ran.fails(
+        125,
+        "src/a changed here and in the sandbox; yours stays, and theirs is src/a.sandbox-2",
+    );
+    let expected = "a.sandbox-2:theirs a.sandbox:other a:ours new.sandbox:theirs new:ours same:1\n";
+    assert_eq!(world.sh("cd src; grep '' * | LC_ALL=C sort | xargs").await.ok(), expected);
+}
+
+#[tokio::test]
+async fn an_edit_that_was_never_synced_stays_and_an_earlier_download_is_no_edit() {
+    let world = World::with_lease().await;
+    world.sh("mkdir src; echo 0 | tee src/a > src/b").await.ok();
+    world.synced("true").await.ok();
+    world.write("src/b", "ours\n");
+    let run = async |script| {
+        world.run(&["run", "--id=box", "--no-sync", "--download=src", "--shell", script]).await
+    };
+    run("echo 1 > src/a; echo 1 > src/log").await.ok();
+    world.remote("echo 2 > src/log").await;
+    run("echo 2 > src/a").await.ok();
+    assert_eq!(world.sh("cat src/*").await.ok(), "2\nours\n2\n");
+
+    world.write("src/log", "ours\n");
+    run("true").await.ok();
+    run("echo 3 > src/b").await.fails(125, "src/b changed here and in the sandbox");
+    assert_eq!(world.sh("cat src/b src/log").await.ok(), "ours\nours\n");
+}
+
+#[tokio::test]
+async fn a_glob_that_matches_only_old_files_gets_a_warning() {
+    const WARNING: &str = "warning: the command wrote none of the files that match report.xml";
+    let world = World::with_lease().await;
+    world.write("report.xml", "old");
+    for place in [&[][..], &["--id=box"], &["--id=box"], &["--id=box", "--no-sync"]] {
+        let run = async |script| {
+            world.run(&[&["run", "--download=report.xml", "--shell", script], place].concat()).await
+        };
+        run("true").await.fails(0, WARNING);
+        let rewritten = run("printf old > report.xml").await;
+        assert!(
+            rewritten.status == Some(0) && !rewritten.stderr.contains(WARNING),
+            "{rewritten:?}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn ctrl_c_in_a_download_or_a_copy_leaves_no_file_here_and_no_process_there() {
+    let world = World::with_lease().await;
+    world.remote("mkdir out; head -c 3000000 /dev/urandom > out/big").await;
+    world.replace_tool("tar", "$real \"$@\" | head -c 2000000; exec sleep 600").await;
+    let download = ["run", "--id=box", "--no-sync", "--download=out", "--", "true"];
+    for arguments in [&download[..], &["cp", "box:out", "."]] {
+        let child = world.spawn(arguments);
+        let files = || {
+            walkdir::WalkDir::new(&world.repo)
+                .into_iter()
+                .flatten()
+                .filter(|it| it.file_type().is_file())
+        };
+        until(|| files().count() > 0).await;
+        signal(&child, Signal::INT);
+        assert_eq!((finish(child).await.status, files().count()), (Some(130), 0));
+        assert_eq!(world.remote("grep -lzx '60[0]' /proc/[0-9]*/cmdline; true").await, "");
+    }
 }

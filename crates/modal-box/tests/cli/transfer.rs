@@ -44,3 +44,29 @@ async fn shell_is_interactive_on_a_terminal() {
     assert!(ran.status == Some(5) && ran.stdout.contains("synced 24 80\r\n"), "{ran:#?}");
     world.assert_clean();
 }
+
+#[tokio::test]
+async fn cp_copies_a_link_as_a_link() {
+    let world = World::with_lease().await;
+    let script =
+        "mkdir dir back; echo 1 > file; ln -s file to-file; ln -s dir to-dir; ln -s no dangling
+        for link in to-file to-dir dangling; do
+            modalbox cp $link box:up/; modalbox cp box:up/$link back; readlink back/$link
+        done
+        touch dir/a; modalbox cp to-dir/ box:followed; modalbox cp to-dir box:dir-link";
+    assert_eq!(world.sh(script).await.ok(), "file\ndir\nno\n");
+    let listing = world.remote("readlink up/* dir-link; ls followed; ln -s followed f").await;
+    assert_eq!(listing, "no\ndir\nfile\ndir\na\n");
+    assert_eq!(world.sh("modalbox cp box:f/ whole; ls whole/").await.ok(), "a\n");
+}
+
+#[tokio::test]
+async fn cp_from_a_lease_takes_neither_git_nor_a_link_that_leads_out() {
+    let world = World::with_lease().await;
+    let make = "mkdir -p a/.git/hooks b; touch a/.git/hooks/pre-commit a/1 b/2; ln -s /etc b/out";
+    world.remote(make).await;
+    world.run(&["cp", "box:a/.", "."]).await.fails(125, "into .git");
+    world.run(&["cp", "box:b", "."]).await.fails(125, "it is a link to /etc");
+    world.run(&["cp", "box:b/out", "."]).await.fails(125, "it is a link to /etc");
+    assert_eq!(world.sh("find . | sort | xargs").await.ok(), ". ./1 ./b ./b/2\n");
+}

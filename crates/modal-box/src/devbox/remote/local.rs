@@ -10,9 +10,8 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use futures_util::{FutureExt, future::BoxFuture};
-use modal_client::{App, Container, Image};
+use modal_client::{App, Container, Image, Packer};
 use sha2::{Digest, Sha256};
-use tar::HeaderMode;
 
 use super::Remote;
 use crate::{
@@ -123,14 +122,12 @@ fn record_of(directory: &str) -> String {
 
 /// The same files give the same bytes, so that Modal's cache serves an unchanged tree.
 fn pack(root: &Path, tree: &Tree, destination: &Path) -> Result<()> {
-    let mut archive = tar::Builder::new(BufWriter::new(File::create(destination)?));
-    archive.mode(HeaderMode::Deterministic);
-    archive.follow_symlinks(false);
-    archive.sparse(false);
+    let as_in_git = |mode| if mode & 0o100 == 0 { 0o644 } else { 0o755 };
+    let output = BufWriter::new(File::create(destination)?);
+    let mut packer = Packer::new(root, output)?.map_modes(as_in_git);
     for (path, _) in tree.files() {
-        let appended = archive.append_path_with_name(root.join(path), path);
-        appended.with_context(|| format!("cannot pack {}", root.join(path).display()))?;
+        packer.add(path).with_context(|| format!("cannot pack {}", root.join(path).display()))?;
     }
-    archive.into_inner()?.into_inner()?;
+    packer.finish()?.into_inner()?;
     Ok(())
 }

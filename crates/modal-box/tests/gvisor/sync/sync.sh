@@ -1,14 +1,42 @@
-mkdir state tree
-sync_with() { script_as "$PWD/state/script" sync "$PWD/box"; }
-echo one > tree/a
-echo two > tree/b
-same "$({ echo 0 0 0 8 false; { printf './a\0./b\0'; tar -cf - -C tree a b; } | gzip; } | sync_with)" "end empty//"
-same "$(cat box/a) $(sync_with < /dev/null)" "one end known//"
+mkdir -p tree/src
+step() { mkdir -p "/tmp/state/$1"; script "/tmp/state/$1/script" 0 "$2" /tmp/workdir; }
+survey() { step "$1" sync < /dev/null | grep -v '^time '; }
 
-# Only the change time gives this edit away.
-touch -r box/a time
-echo eno 1<> box/a
-touch -r time box/a
-rm box/b
-same "$(sync_with < /dev/null)" "$(printf 'changed a//\nmissing b//\nend known//')"
-holds "$(printf './a\0' | script_as "$PWD/state/script" inspect "$PWD/box")" "$(sha256sum < box/a | cut -d ' ' -f 1)  ./a//"
+printf one > tree/src/a
+printf two > 'tree/b\c'
+ln -s src/a tree/link
+printf './src\0' > directories
+printf './b\\c\0./src/a\0' > files
+printf './link\0' > links
+{
+    echo "false 2 4 0 0 0 0 $(wc -c < directories) $(wc -c < files) $(wc -c < links)"
+    { cat directories files links; echo end; (cd tree && tar -cf - ./b?c ./src/a ./link); } | gzip
+} > first
+receipt=$(step 1 sync < first)
+digest() { printf %s "$1" | sha256sum | cut -c 1-32; }
+checksum=$(printf '%s\n' 81a4 81a4 a 4 "$(digest two)" "$(digest one)" src/a | sha256sum)
+holds "$receipt" "checksum ${checksum%% *}//"
+same "$(cat /tmp/workdir/link)" one
+same "$(survey 1)" 'end known//'
+
+# Here this moves no time.
+for name in src/a 'b\c'; do
+    python3 -c 'import mmap, sys
+with open(sys.argv[1], "r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+    memory[:1] = b"x"' "/tmp/workdir/$name"
+    holds "$(survey 1)" "changed $name//"
+done
+holds "$(printf './src/a\0' | step 1 inspect)" "$(digest xne)"
+
+rm /tmp/workdir/link
+holds "$(survey 1)" 'missing link//'
+
+# A second ledger learns what the first one sent, and removes some of that.
+same "$(survey 2 | sort | xargs -0 printf %s)" "$(printf '%s//\n' 'end unknown' 'synced ./b\c' \
+    'synced ./link' 'synced ./src' 'synced ./src/a')"
+{
+    echo 'false 0 0 0 8 6 0 0 0 0'
+    printf './src/a\0./src\0end\n' | gzip
+} | step 2 sync > /dev/null
+same "$(cd /tmp/workdir && printf %s ./*)" './b\c'
+same "$(sort /tmp/state/synced)" "$(printf '%s//\n' 'synced ./b\c' 'synced ./link')"

@@ -1,0 +1,260 @@
+//! Talks to `sync.sh` in the sandbox.
+
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Error, Result};
+use modal_client::{ChildOutput, ChildStdin, Command, CommandId, Container};
+use sha2::{Digest as _, Sha256};
+use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+use super::{
+    archive::Piece,
+    content::{Content, Digest, kind_and_mode},
+    tree::{RelativePath, is_below_root},
+};
+
+const SCRIPT: &str = include_str!("sync.sh");
+const LOADER: &str = include_str!("load.sh");
+const STATE_DIRECTORY: &str = "/tmp/.modalbox-sync";
+const RECORD_END: &[u8] = b"//\n";
+/// A path has at most 4096 bytes.
+const MAX_RECORD_BYTES: u64 = 8192;
+const MAX_COMPLAINT_BYTES: usize = 2000;
+const FAILED: &str = "the sandbox's side of the sync failed";
+
+/// A time on the sandbox's clock, as `stat` prints it in UTC. Its order is that of its bytes.
+pub(super) type SandboxTime = Vec<u8>;
+
+/// What the sandbox says of the paths that earlier syncs put there.
+pub(super) enum Survey {
+    /// The workdir has just been made.
+    Empty,
+    /// The sandbox has no stamps for this ledger. By its own record, syncs put these paths there.
+    Unknown { synced: Vec<RelativePath> },
+    /// All is as the last sync left it, but for these.
+    Known { changed: Vec<RelativePath>, missing: Vec<RelativePath> },
+}
+
+impl Survey {
+    pub fn is_unchanged(&self) -> bool {
+        matches!(self, Self::Known { changed, missing } if changed.is_empty() && missing.is_empty())
+    }
+}
+
+/// What the sandbox says once it has applied an archive.
+#[derive(Default)]
+pub(super) struct Receipt {
+    /// Of what it then held at the paths that it wrote. A sync with no ledger gets none.
+    pub checksum: Vec<u8>,
+    pub time: SandboxTime,
+}
+
+/// The script stopped talking, so its exit status and stderr have the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("the sandbox's side of the sync ended early")]
+struct HungUp;
+
+/// The script, for one workdir and one ledger.
+pub(super) struct Script {
+    container: Container,
+    workdir: String,
+    /// Where the sandbox keeps it, beside its stamps.
+    path: String,
+    timeout: Duration,
+}
+
+impl Script {
+    pub fn new(container: &Container, workdir: &str, ledger_id: u64, timeout: Duration) -> Self {
+        let tidy: PathBuf = Path::new(workdir).components().collect();
+        let place = hex::encode(Sha256::digest(tidy.as_os_str().as_bytes()));
+        let version = BuildHasherDefault::<DefaultHasher>::default().hash_one(SCRIPT) as u32;
+        let path = format!("{STATE_DIRECTORY}/w{place:.16}/{ledger_id:016x}/{version:x}.sh");
+        Self { container: container.clone(), workdir: workdir.into(), path, timeout }
+    }
+
+    /// Runs the script, which prints a survey and then takes an archive, or no input at all.
+    pub async fn sync<T>(
+        &self,
+        is_remembered: bool,
+        exchange: impl AsyncFnOnce(CommandId, ChildStdin, &mut ChildOutput) -> Result<T>,
+    ) -> Result<T> {
+        let step = self.step(if is_remembered { "sync" } else { "sync-and-forget" });
+        let mut child = step.max_output(MAX_COMPLAINT_BYTES).kill_on_drop().spawn().await?;
+        let streams = child.stdin.take().zip(child.stdout.take());
+        let (input, mut output) = streams.context("the command has no streams")?;
+        let id = child.id().clone();
+        let talk = async {
+            match exchange(id, input, &mut output).await {
+                Err(error) if error.is::<HungUp>() => Ok(None),
+                result => result.map(Some),
+            }
+        };
+        let wait = async { anyhow::Ok(child.wait_with_output().await?) };
+        let (result, ended) = tokio::try_join!(talk, wait)?;
+        ended.check().context(FAILED)?;
+        Ok(result.ok_or(HungUp)?)
+    }
+
+    /// What each of `paths` holds now. One that is missing is left out.
+    pub async fn inspect(&self, paths: &[RelativePath]) -> Result<HashMap<RelativePath, Content>> {
+        let command = self.step("inspect").input(path_list(paths)).max_output(usize::MAX);
+        let output = command.output().await?.check().context(FAILED)?;
+        let (mut rest, mut found) = (&output.stdout[..], HashMap::new());
+        while !rest.is_empty() {
+            let record = read_record(&mut rest).await?;
+            note_fact(&record, &mut found).ok_or_else(|| garbled(&record))?;
+        }
+        Ok(found)
+    }
+
+    /// Ends the script of a sync whose process died, lest the two write at once.
+    pub async fn kill(&self, id: &CommandId) -> Result<()> {
+        match self.container.attach(id).await {
+            Ok(child) => Ok(child.kill().await.map(drop)?),
+            Err(modal_client::Error::NotFound(_)) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    fn step(&self, name: &str) -> Command {
+        let arguments = [&self.path, &SCRIPT.len().to_string(), name, &self.workdir];
+        self.container.helper_script(LOADER).args(arguments).timeout(self.timeout)
+    }
+}
+
+/// The first sync with a ledger is sure to be asked for the script, so it does not wait for that.
+pub(super) async fn survey(
+    input: &mut (impl AsyncWrite + Unpin),
+    output: &mut (impl AsyncBufRead + Unpin),
+    is_first: bool,
+) -> Result<(Survey, SandboxTime)> {
+    let (mut changed, mut missing, mut synced) = (Vec::new(), Vec::new(), Vec::new());
+    let mut time = SandboxTime::new();
+    if is_first {
+        input.write_all(SCRIPT.as_bytes()).await.map_err(unsent)?;
+    }
+    loop {
+        let record = read_record(output).await?;
+        match split_word(&record) {
+            (b"script", b"") if is_first => {}
+            (b"script", b"") => input.write_all(SCRIPT.as_bytes()).await.map_err(unsent)?,
+            (b"time", now) => time = now.into(),
+            (b"changed", path) => changed.push(path.into()),
+            (b"missing", path) => missing.push(path.into()),
+            // These can be removed, so they must lie in the workdir.
+            (b"synced", [b'.', b'/', path @ ..]) if is_below_root(path) => synced.push(path.into()),
+            (b"end", b"empty") => return Ok((Survey::Empty, time)),
+            (b"end", b"unknown") => return Ok((Survey::Unknown { synced }, time)),
+            (b"end", b"known") => return Ok((Survey::Known { changed, missing }, time)),
+            _ => return Err(garbled(&record)),
+        }
+    }
+}
+
+pub(super) async fn send(input: &mut ChildStdin, piece: &Piece) -> Result<()> {
+    if !piece.is_last {
+        return input.write_all(&piece.bytes).await.map_err(unsent);
+    }
+    match input.write_last(&piece.bytes).await.map_err(unsent) {
+        // The script's exit can overtake the reply to this write. Its status tells the rest.
+        Err(error) if error.is::<HungUp>() => Ok(()),
+        sent => sent,
+    }
+}
+
+pub(super) async fn receipt(output: &mut (impl AsyncBufRead + Unpin)) -> Result<Receipt> {
+    let mut receipt = Receipt::default();
+    loop {
+        let record = read_record(output).await?;
+        match split_word(&record) {
+            (b"checksum", checksum) => receipt.checksum = checksum.into(),
+            (b"time", time) => receipt.time = time.into(),
+            (b"end", b"") => return Ok(receipt),
+            _ => return Err(garbled(&record)),
+        }
+    }
+}
+
+fn unsent(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::BrokenPipe => HungUp.into(),
+        _ => error.into(),
+    }
+}
+
+/// Paths as the scripts take them. The `./` keeps any from being read as an option.
+pub(super) fn path_list(paths: &[RelativePath]) -> Vec<u8> {
+    paths.iter().flat_map(|path| [b"./", &path[..], b"\0"]).collect::<Vec<_>>().concat()
+}
+
+pub(super) async fn read_record(output: &mut (impl AsyncBufRead + Unpin)) -> Result<Vec<u8>> {
+    let (mut output, mut record) = (output.take(MAX_RECORD_BYTES), Vec::new());
+    while !record.ends_with(RECORD_END) {
+        if output.read_until(b'\n', &mut record).await? == 0 {
+            return Err(if record.is_empty() { HungUp.into() } else { garbled(&record) });
+        }
+    }
+    record.truncate(record.len() - RECORD_END.len());
+    Ok(record)
+}
+
+/// The first word of a record, and what follows the space after it.
+fn split_word(record: &[u8]) -> (&[u8], &[u8]) {
+    memchr::memchr(b' ', record).map_or((record, b""), |at| (&record[..at], &record[at + 1..]))
+}
+
+/// Splits `FACTS ./PATH`.
+pub(super) fn split_path(record: &[u8]) -> Option<(&[u8], &[u8])> {
+    memchr::memmem::find(record, b" ./").map(|at| (&record[..at], &record[at + 3..]))
+}
+
+/// Takes `MODE SIZE ... ./PATH`, or `DIGEST  ./PATH` after it.
+fn note_fact(record: &[u8], found: &mut HashMap<RelativePath, Content>) -> Option<()> {
+    let (facts, path) = split_path(record)?;
+    let mut words = str::from_utf8(facts).ok()?.split(' ');
+    match (words.next()?, words.next()?) {
+        (sum, "") => {
+            let digest = Digest::from_str_radix(sum.get(..32)?, 16).ok()?;
+            found.entry(path.into()).and_modify(|content| content.digest = digest);
+        }
+        (mode, size) => {
+            let mode = kind_and_mode(u32::from_str_radix(mode, 16).ok()?);
+            found.insert(path.into(), Content { mode, size: size.parse().ok()?, digest: 0 });
+        }
+    }
+    Some(())
+}
+
+pub(super) fn garbled(record: &[u8]) -> Error {
+    let start = record[..record.len().min(200)].escape_ascii();
+    anyhow::anyhow!("the sandbox sent `{start}`, which makes no sense")
+}
+
+#[test]
+fn fuzz_replies() {
+    use futures_util::FutureExt;
+
+    use crate::fuzz::{bytes, check};
+    let words = ["changed ", "missing ", "script", "end ", " ./", "//\n", "f", "+", "../"];
+    let surveys = [
+        "script//\ntime 1//\nchanged a//\nmissing b\nc//\nend known//\n",
+        "synced ./a/b//\nend unknown//\n",
+    ];
+    check(&surveys, &words, |text| {
+        let found = survey(&mut Vec::new(), &mut &bytes(text)[..], false).now_or_never().unwrap();
+        if let Ok((Survey::Unknown { synced }, _)) = &found {
+            assert!(synced.iter().all(|path| !path.starts_with(b"../") && path[0] != b'/'));
+        }
+        found.is_ok()
+    });
+    check(&["81a4 7 1 2 ./a", "9f86d081884c7d659a2feaa0c55ad015a3bf  ./a"], &words, |text| {
+        note_fact(&bytes(text), &mut HashMap::new()).is_some()
+    });
+}

@@ -1,0 +1,272 @@
+//! The steps of a sync.
+
+use std::{
+    future::{pending, ready},
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use anyhow::{Context, Error, Result};
+use modal_client::{ChildOutput, ChildStdin, Container};
+use serde::Serialize;
+
+use super::{
+    Baseline, Tree,
+    archive::{self, Sent},
+    changes::Changes,
+    download::history,
+    ledger::Ledger,
+    lock::LedgerLock,
+    script::{self, SandboxTime, Script},
+};
+use crate::{cancel::until_cancelled, files::blocking};
+
+/// How often a sync starts again because files went away under it. After that they count as deleted.
+const MAX_REPEATS: usize = 2;
+
+/// What a sync did.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Synced {
+    /// The files and links in the tree.
+    pub files: u64,
+    /// Those that were sent.
+    pub files_sent: usize,
+    /// Those that were removed from the sandbox.
+    pub files_removed: usize,
+    /// The size of the compressed archive.
+    pub bytes_sent: u64,
+    /// The time to learn what differs.
+    pub compare_ms: u128,
+    /// The time to send and unpack it.
+    pub transfer_ms: u128,
+    /// The directories that were [left out](Tree::left_out) because a tool fills them.
+    pub left_out: Vec<String>,
+}
+
+/// How far a transfer is, in bytes before compression.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Progress {
+    /// Sent so far.
+    pub done: u64,
+    /// To be sent in all.
+    pub total: u64,
+}
+
+/// The error of a sync that used up its [timeout](TreeSync::timeout).
+#[derive(Debug, thiserror::Error)]
+#[error("the sync did not finish within {}", humantime::format_duration(*.0))]
+pub struct TimedOut(Duration);
+
+/// A sync that is ready to run. The image needs a POSIX `sh` and tools that BusyBox has.
+#[must_use]
+pub struct TreeSync {
+    container: Container,
+    workdir: String,
+    ledger: Option<PathBuf>,
+    delete: bool,
+    timeout: Duration,
+    on_progress: Box<dyn Fn(Progress) + Send + Sync>,
+}
+
+/// The state after one run of the script.
+struct Pass {
+    ledger: Ledger,
+    tree: Arc<Tree>,
+    sandbox_time: SandboxTime,
+    /// Whether every file of the scan was still there to be sent.
+    is_complete: bool,
+}
+
+impl TreeSync {
+    /// A sync to `workdir`, an absolute path, which is made if need be.
+    pub fn new(container: &Container, workdir: impl Into<String>) -> Self {
+        Self {
+            container: container.clone(),
+            workdir: workdir.into(),
+            ledger: None,
+            delete: true,
+            timeout: Duration::from_mins(15),
+            on_progress: Box::new(|_| {}),
+        }
+    }
+
+    /// Remembers the sync in this file, which serves one workdir of one sandbox. Syncs that share
+    /// it take turns, and one whose tree is older than the last sync scans it again.
+    ///
+    /// Without one, every file already there is hashed, and no later sync removes what this one sends.
+    pub fn ledger(self, path: impl Into<PathBuf>) -> Self {
+        Self { ledger: Some(path.into()), ..self }
+    }
+
+    /// Sets whether a synced file that has left the tree is removed. Default: yes.
+    pub fn delete(self, delete: bool) -> Self {
+        Self { delete, ..self }
+    }
+
+    /// Limits the whole sync. Default: 15 minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Calls `callback` as the archive goes out.
+    pub fn on_progress(self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { on_progress: Box::new(callback), ..self }
+    }
+
+    /// Runs the sync. After an error or a drop, the next one repairs whatever was half done.
+    pub async fn run(self, tree: Tree) -> Result<Synced> {
+        Ok(self.run_until(ready(Ok(tree)), pending()).await?.0)
+    }
+
+    /// Like [`run`](Self::run), for a tree that is still being scanned while the sandbox looks at
+    /// its own. Once `cancelled` returns, the work in the sandbox is stopped and that is the error.
+    ///
+    /// It also returns what a [`Download`](super::Download) needs in order to spare local edits.
+    pub async fn run_until(
+        self,
+        tree: impl Future<Output = Result<Tree>>,
+        cancelled: impl Future<Output = Error>,
+    ) -> Result<(Synced, Baseline)> {
+        let (started, limit) = (Instant::now(), self.timeout);
+        let stopped = async {
+            tokio::time::timeout(limit, cancelled).await.unwrap_or_else(|_| TimedOut(limit).into())
+        };
+        // The lock outlasts the work, so that the next sync waits until this one's script is dead.
+        let (mut lock, mut synced) = (None, Synced::default());
+        let work = async {
+            lock = self.lock().await?;
+            self.sync(lock.as_ref(), tree, &mut synced).await
+        };
+        let baseline = until_cancelled(&self.container, stopped, Box::pin(work)).await?;
+        synced.transfer_ms = started.elapsed().as_millis().saturating_sub(synced.compare_ms);
+        Ok((synced, baseline))
+    }
+
+    /// Sends nothing, and returns the state that the last sync with this ledger left. That is `None`
+    /// if it began to write and did not finish, so that the workdir holds part of a tree.
+    pub async fn skip(self) -> Result<Option<Baseline>> {
+        let ledger = Ledger::open(self.lock().await?).await?;
+        let is_whole = ledger.unfinished.is_none();
+        Ok(is_whole.then(|| self.baseline(ledger, SystemTime::now(), None)))
+    }
+
+    async fn lock(&self) -> Result<Option<LedgerLock>> {
+        let Some(path) = &self.ledger else { return Ok(None) };
+        LedgerLock::take(path).await.map(Some)
+    }
+
+    fn baseline(&self, ledger: Ledger, here: SystemTime, there: Option<SandboxTime>) -> Baseline {
+        Baseline {
+            container: self.container.clone(),
+            workdir: self.workdir.clone(),
+            ledger: self.ledger.clone(),
+            synced: Arc::new(ledger.records),
+            local_time: here,
+            sandbox_time: there,
+        }
+    }
+
+    async fn sync(
+        &self,
+        lock: Option<&LedgerLock>,
+        tree: impl Future<Output = Result<Tree>>,
+        synced: &mut Synced,
+    ) -> Result<Baseline> {
+        let ledger = Ledger::open(lock.cloned()).await?;
+        let script = Script::new(&self.container, &self.workdir, ledger.id, self.timeout);
+        if let Some(id) = &ledger.unfinished {
+            script.kill(id).await.context("cannot stop an earlier sync")?;
+        }
+        let tree = async {
+            let tree = tree.await?;
+            let is_stale = lock.is_some_and(|lock| lock.has_synced_since(tree.scanned_at));
+            if is_stale { blocking(move || tree.rescan()).await } else { Ok(tree) }
+        };
+        let mut pass = self.pass(&script, lock, ledger, tree, synced).await?;
+        let local_time = pass.tree.scanned_at;
+        for _ in 0..MAX_REPEATS {
+            if pass.is_complete {
+                break;
+            }
+            let Pass { ledger, tree, .. } = pass;
+            pass =
+                self.pass(&script, lock, ledger, blocking(move || tree.rescan()), synced).await?;
+        }
+        synced.files = pass.tree.total().files;
+        synced.left_out = pass.tree.left_out().map(|it| it.display().to_string()).collect();
+        Ok(self.baseline(pass.ledger, local_time, Some(pass.sandbox_time)))
+    }
+
+    /// Runs the script once: a survey, an inspection if need be, and then the changes if any.
+    async fn pass(
+        &self,
+        script: &Script,
+        lock: Option<&LedgerLock>,
+        mut ledger: Ledger,
+        tree: impl Future<Output = Result<Tree>>,
+        synced: &mut Synced,
+    ) -> Result<Pass> {
+        let started = Instant::now();
+        let exchange = async |id, mut input, output: &mut ChildOutput| {
+            let survey = script::survey(&mut input, output, std::mem::take(&mut ledger.is_new));
+            let ((survey, sandbox_time), tree) = tokio::try_join!(survey, tree)?;
+            lock.map(LedgerLock::note_sync).transpose()?;
+            let is_unchanged = survey.is_unchanged() && ledger.unfinished.is_none();
+            let unknown = ledger.note_survey(survey, &tree);
+            if !unknown.is_empty() {
+                ledger.note_inspection(&script.inspect(&unknown).await?);
+            }
+            let (tree, delete) = (Arc::new(tree), self.delete);
+            let (changes, mut ledger) = {
+                let tree = tree.clone();
+                blocking(move || Ok((Changes::new(&tree, &mut ledger, delete)?, ledger))).await?
+            };
+            synced.compare_ms += started.elapsed().as_millis();
+            if is_unchanged && unknown.is_empty() && changes.is_empty() {
+                return Ok(Pass { ledger, tree, sandbox_time, is_complete: true });
+            }
+            if let Some(lock) = lock {
+                history::forget(lock, |path| tree.entries.contains_key(path))?;
+            }
+            ledger.note_intent(&changes, id);
+            let mut ledger = ledger.save().await?;
+            let (sent, changes) = self.transfer(tree.clone(), changes, input, synced).await?;
+            let receipt = script::receipt(output).await?;
+            let is_complete = sent.records.len() == changes.files.len() + changes.links.len();
+            let is_intact = receipt.checksum == sent.checksum.as_bytes();
+            ledger.note_success(changes, sent.records, is_intact);
+            Ok(Pass { ledger, tree, sandbox_time: receipt.time, is_complete })
+        };
+        let pass = script.sync(lock.is_some(), exchange).await?;
+        Ok(Pass { ledger: pass.ledger.save().await?, ..pass })
+    }
+
+    async fn transfer(
+        &self,
+        tree: Arc<Tree>,
+        changes: Changes,
+        mut input: ChildStdin,
+        synced: &mut Synced,
+    ) -> Result<(Sent, Changes)> {
+        let total = changes.files.iter().map(|path| tree.entries[path].size).sum();
+        let (sender, mut pieces) = tokio::sync::mpsc::channel(archive::PIECES_IN_FLIGHT);
+        let packing = blocking(move || Ok((archive::pack(&tree, &changes, sender)?, changes)));
+        while let Some(piece) = pieces.recv().await {
+            synced.bytes_sent += piece.bytes.len() as u64;
+            script::send(&mut input, &piece).await?;
+            (self.on_progress)(Progress { done: piece.packed.min(total), total });
+        }
+        let (sent, changes) = packing.await?;
+        synced.files_sent += sent.records.len();
+        synced.files_removed += changes.old_files.len();
+        Ok((sent, changes))
+    }
+}
+
+impl std::fmt::Debug for TreeSync {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TreeSync").field("workdir", &self.workdir).finish_non_exhaustive()
+    }
+}
