@@ -100,6 +100,7 @@ pub const TESTS: &[Suite] = &[
 /// Too slow for every run, so each runs only when it is named.
 const ON_REQUEST: &[Suite] = &[
     Suite { name: "endurance", needs: &[], body: |f, c| marked("endurance", f, c) },
+    Suite { name: "sync-mutants", needs: &[], body: |f, c| marked("sync_mutants", f, c) },
     Suite { name: "install", needs: &[GIT], body: |_, _| install::check() },
 ];
 

@@ -8,10 +8,13 @@ mod download;
 mod faults;
 mod figures;
 mod leases;
+mod like_git;
 mod manual;
 mod mirror;
+mod model;
 #[path = "../patience/mod.rs"]
 mod patience;
+mod races;
 mod released;
 mod run;
 mod secrets;

@@ -63,9 +63,9 @@ fn script(edits: &[Edit]) -> Vec<u8> {
 }
 
 /// The mode and the content or target of each file and link.
-type Files = BTreeMap<PathBuf, (u32, Vec<u8>)>;
+pub type Files = BTreeMap<PathBuf, (u32, Vec<u8>)>;
 
-fn local_files(root: &Path) -> Files {
+pub fn local_files(root: &Path) -> Files {
     let entries = walkdir::WalkDir::new(root).into_iter().map(Result::unwrap);
     let describe = |entry: walkdir::DirEntry| {
         let what = match fs::read_link(entry.path()) {
@@ -74,10 +74,10 @@ fn local_files(root: &Path) -> Files {
         };
         (entry.path().strip_prefix(root).unwrap().into(), what)
     };
-    entries.filter(|entry| !entry.file_type().is_dir()).map(describe).collect()
+    entries.filter(|it| it.file_type().is_file() || it.path_is_symlink()).map(describe).collect()
 }
 
-async fn remote_files(sandbox: &Sandbox, workdir: &str) -> Files {
+pub async fn remote_files(sandbox: &Sandbox, workdir: &str) -> Files {
     let output = sandbox.command("tar").args(["c", "."]).workdir(workdir).output().await.unwrap();
     assert!(output.success(), "{output:?}");
     let mut files = Files::new();
