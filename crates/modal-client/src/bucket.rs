@@ -81,8 +81,10 @@ impl Bucket {
         if self.mount.key_prefix.as_ref().is_some_and(|prefix| !prefix.ends_with('/')) {
             return Err(Error::invalid("key_prefix", "it does not end in `/`"));
         }
-        self.kind()?;
-        self.secret.iter().try_for_each(Secret::check)
+        if let Some(secret) = &self.secret {
+            secret.check()?;
+        }
+        self.kind().map(drop)
     }
 
     pub(crate) async fn mount(&self, app: &AppRef, path: &str) -> Result<api::CloudBucketMount> {

@@ -6,8 +6,9 @@ use crate::{Error, Result};
 
 /// Modal's limit on the total size of a command's arguments.
 const MAX_ARGV_BYTES: usize = 1 << 16;
+const MAX_TAGS: usize = 10;
 const MAX_NAME_CHARS: usize = 64;
-/// Longer than anything can usefully wait, and safe to add to an `Instant`.
+/// The longest duration that we take, which is safe to add to an `Instant`.
 const LONGEST_WAIT: Duration = Duration::from_secs(365 * 24 * 60 * 60);
 
 /// The longest that Modal lets a sandbox live.
@@ -41,6 +42,20 @@ pub(crate) fn not_blank(field: &'static str, text: &str) -> Result<()> {
     if text.trim().is_empty() { Err(Error::invalid(field, "it is blank")) } else { Ok(()) }
 }
 
+/// Checks that the caller's tags fit on a sandbox beside the `reserved` ones, which we add.
+pub(crate) fn tag_count(field: &'static str, given: usize, reserved: &[&str]) -> Result<()> {
+    let most = MAX_TAGS - reserved.len();
+    if given <= most {
+        return Ok(());
+    }
+    let mut problem =
+        format!("{given} are too many, since Modal allows {MAX_TAGS} tags on a sandbox");
+    if !reserved.is_empty() {
+        problem += &format!(" and this crate adds `{}`", reserved.join("` and `"));
+    }
+    Err(Error::invalid(field, format!("{problem}; give at most {most}")))
+}
+
 pub(crate) fn argv(argv: &[String]) -> Result<()> {
     let bytes = argv.iter().map(String::len).sum();
     if bytes > MAX_ARGV_BYTES {
@@ -49,6 +64,8 @@ pub(crate) fn argv(argv: &[String]) -> Result<()> {
     argv.iter().try_for_each(|arg| no_nul("command", "an argument", arg))
 }
 
+/// Checks variables.
+///
 /// No message quotes a value, nor a bad name past its `=`, since either may be a secret.
 pub(crate) fn env(env: &BTreeMap<String, String>) -> Result<()> {
     for (name, value) in env {
@@ -103,7 +120,7 @@ pub(crate) fn positive(field: &'static str, duration: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Written so that NaN is out of range.
+/// Checks a number, if there is one. NaN is out of every range.
 pub(crate) fn in_range<T: PartialOrd + fmt::Display>(
     field: &'static str,
     value: Option<T>,
@@ -117,7 +134,7 @@ pub(crate) fn in_range<T: PartialOrd + fmt::Display>(
     }
 }
 
-/// Modal counts in whole seconds. Rounding up never ends anything early.
+/// The duration in the whole seconds that Modal counts in, rounded up so that nothing ends early.
 pub(crate) fn whole_secs(duration: Duration) -> u32 {
     u32::try_from(duration.as_nanos().div_ceil(1_000_000_000)).unwrap_or(u32::MAX)
 }

@@ -149,7 +149,8 @@ impl Drop for CleanupGuard {
     }
 }
 
-/// A limit or a refusal may be lifted long before the sandbox's lifetime is over.
+/// Whether a clean-up should try again. Even a limit or a refusal may be lifted long before
+/// the sandbox's lifetime is over.
 fn is_transient(error: &Error) -> bool {
     error.is_retryable() || (error.rpc().is_some() && !matches!(error, Error::NotFound(_)))
 }

@@ -13,7 +13,7 @@ use crate::target::{Target, eventually};
 const UNKNOWN_IDS: [&str; 2] = ["sb-0000000000000000000000", "sb-00000000000000000000000000"];
 
 pub async fn the_lifetime_ends_a_sandbox(target: &Target) -> Result<()> {
-    let sandbox = target.tenant_with(3, |runtime| runtime)?.sandbox().await?;
+    let sandbox = target.tenant_with(10, |runtime| runtime)?.sandbox().await?;
     same(sandbox.wait().await?, SandboxEnd::Timeout)?;
     is_gone(&sandbox, SandboxEnd::Timeout).await
 }

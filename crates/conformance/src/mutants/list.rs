@@ -17,7 +17,7 @@ pub const MUTANTS: &[Mutant] = &[
         breaks: Property::ExplicitLifetime,
         file: "runtime/launch.rs",
         from: "create(&runtime.0.app.inner, lifetime,",
-        to: "create(&runtime.0.app.inner, Lifetime::new(timeout)?,",
+        to: "create(&runtime.0.app.inner, Lifetime::new(timeout.max(Lifetime::MIN.into()))?,",
     },
     Mutant {
         name: "omit the owner tag at create",

@@ -23,6 +23,11 @@ use crate::{
 const DEFAULT_SERVER_URL: &str = "https://api.modal.com,https://api.modal2.com";
 const DEFAULT_ROUTER_IDLE: Duration = Duration::from_secs(30);
 const DEFAULT_CLEANUP_WINDOW: Duration = Duration::from_secs(5);
+/// The other ways in which Modal's Python SDK logs in, with their settings.
+const OTHER_LOGINS: [(&str, &[&str]); 2] = [
+    ("OAuth", &["oauth_refresh_token", "oauth_client_id", "oauth_jwt_key"]),
+    ("OIDC", &["oidc_token_file", "oidc_trust_id"]),
+];
 /// Modal's generic client type, and the version whose behaviour its JS and Go SDKs claim.
 const DEFAULT_IDENTITY: (u32, &str) = (7, "1.0.0");
 
@@ -168,7 +173,7 @@ impl ClientBuilder {
         self
     }
 
-    /// Trusts the certificates in this PEM text, besides the system's.
+    /// Trusts the certificates in this PEM text, besides the system's and the built-in ones.
     pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
         self.extra_roots.push(pem.into());
         self
@@ -203,7 +208,7 @@ impl ClientBuilder {
             ),
         };
         if id.trim().is_empty() && secret.trim().is_empty() {
-            return Err(Error::MissingCredentials);
+            return Err(missing_token(&sources));
         }
 
         // An empty value is an error, not the default: that would send a test to the real service.
@@ -267,6 +272,17 @@ impl fmt::Debug for ClientBuilder {
             .field("backend", &self.backend)
             .finish_non_exhaustive()
     }
+}
+
+fn missing_token(sources: &Sources) -> Error {
+    let is_set = |keys: &[&str]| keys.iter().any(|key| sources.non_empty(key).is_some());
+    let Some((kind, _)) = OTHER_LOGINS.iter().find(|(_, keys)| is_set(keys)) else {
+        return Error::MissingCredentials;
+    };
+    Error::Config(format!(
+        "these settings log in to Modal by {kind}, which this client does not support; make a token \
+         with `modal token new`, or set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET"
+    ))
 }
 
 fn parse_roots(pems: &[Vec<u8>]) -> Result<RootCertStore> {

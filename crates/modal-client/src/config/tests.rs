@@ -94,3 +94,13 @@ fn an_unsafe_or_empty_endpoint_is_refused() {
         assert!(shown.contains("`server_url`") && !shown.contains("canary"), "{url}: {shown}");
     }
 }
+
+#[test]
+fn a_login_that_is_not_a_token_pair_is_named_with_the_remedy() {
+    let oauth = problem("[default]\noauth_refresh_token = 'canary'", &[]);
+    assert!(oauth.contains("by OAuth") && oauth.contains("modal token new"), "{oauth}");
+    assert!(!oauth.contains("canary"), "{oauth}");
+    let oidc = [("MODAL_OIDC_TRUST_ID", "ot-1")];
+    assert!(problem("", &oidc).contains("by OIDC"));
+    assert_eq!(resolve(ClientBuilder::default(), FILE, &oidc).unwrap().token_id, "ak-home");
+}

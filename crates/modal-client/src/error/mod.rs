@@ -3,7 +3,7 @@
 mod operation;
 mod unconfirmed;
 
-use std::{fmt, io, path::Path, sync::Arc, time::Duration};
+use std::{fmt, io, ops::Deref, path::Path, sync::Arc, time::Duration};
 
 pub use operation::Operation;
 pub use unconfirmed::{CREATE_TAG, Stray, Unconfirmed};
@@ -14,6 +14,9 @@ use crate::{Capability, Code, RpcError, SandboxEnd, transport::Delivery};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. [`Error::is_retryable`] says whether making it again can help.
+///
+/// The message is whole by itself. Where the operating system refused something on this machine,
+/// [`source`](std::error::Error::source) is that [`io::Error`].
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -53,27 +56,27 @@ pub enum Error {
     Auth(RpcError),
 
     /// The named object does not exist.
-    #[error("{0}")]
+    #[error(transparent)]
     NotFound(RpcError),
 
     /// The name is taken.
-    #[error("{0}")]
+    #[error(transparent)]
     AlreadyExists(RpcError),
 
     /// Modal asked us to slow down for longer than the retry policy waits.
-    #[error("{0}")]
+    #[error(transparent)]
     Throttled(RpcError),
 
     /// A quota or spending limit was reached. Waiting does not lift it.
-    #[error("{0}")]
+    #[error(transparent)]
     LimitReached(RpcError),
 
     /// Modal understood the request and refused it.
-    #[error("{0}")]
+    #[error(transparent)]
     Rejected(RpcError),
 
     /// The network or the server kept failing.
-    #[error("{0}")]
+    #[error(transparent)]
     Unavailable(RpcError),
 
     /// A reply made no sense.
@@ -205,8 +208,27 @@ pub enum Error {
         /// What was being read or written.
         context: String,
         /// The system's error.
-        cause: Arc<io::Error>,
+        #[source]
+        cause: IoCause,
     },
+}
+
+/// An [`io::Error`] that can be cloned. It dereferences to that error.
+#[derive(Debug, Clone)]
+pub struct IoCause(Arc<io::Error>);
+
+impl Deref for IoCause {
+    type Target = io::Error;
+
+    fn deref(&self) -> &io::Error {
+        &self.0
+    }
+}
+
+impl fmt::Display for IoCause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
 }
 
 impl Error {
@@ -257,7 +279,7 @@ impl Error {
     pub(crate) fn io(context: impl fmt::Display, cause: io::Error) -> Self {
         match Self::from_io(&cause) {
             Some(ours) => ours.clone(),
-            None => Self::Io { context: context.to_string(), cause: Arc::new(cause) },
+            None => Self::Io { context: context.to_string(), cause: IoCause(Arc::new(cause)) },
         }
     }
 }

@@ -77,6 +77,7 @@ impl Handle {
             volume_mounts: definition.volume_mounts,
             network_access: definition.network_access,
             pty_info: definition.pty_info,
+            memory_reserve_consume_mib: definition.resources.map(|share| share.memory_mb),
             secret_sources,
             ..Default::default()
         };

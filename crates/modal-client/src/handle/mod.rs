@@ -32,11 +32,11 @@ use crate::{
 
 /// How often Modal's SDKs ask again about a sandbox that is starting or stopping.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(500);
-/// How long they let the server hold a wait.
+/// How long Modal's SDKs let the server hold a wait.
 pub(crate) const WAIT_HOLD: Duration = Duration::from_secs(10);
 /// How late the answer to a wait may be before a destroy repeats its terminate.
 const WAIT_OVERDUE: Duration = Duration::from_secs(2);
-/// How long they wait for room to run a sandbox.
+/// How long Modal's SDKs wait for room to run a sandbox.
 const SCHEDULING_TIMEOUT: Duration = Duration::from_secs(21 * 60);
 /// How long we wait to learn why a sandbox is shutting down.
 const REASON_HOLD: Duration = Duration::from_secs(1);
@@ -51,11 +51,12 @@ pub(crate) struct Handle {
     end: OnceLock<SandboxEnd>,
     /// Whether "not found" means that it has ended, and not that the id is wrong.
     has_existed: AtomicBool,
+    router_has_answered: AtomicBool,
     pub stdin_taken: AtomicBool,
 }
 
 /// One answer to "has it ended?".
-pub(crate) struct Status {
+pub(crate) struct WaitReply {
     /// Empty if the server leaves it out.
     pub app_id: String,
     pub end: Option<SandboxEnd>,
@@ -72,6 +73,7 @@ impl Handle {
             access: Cached::default(),
             end: OnceLock::new(),
             has_existed: AtomicBool::new(true),
+            router_has_answered: AtomicBool::new(false),
             stdin_taken: AtomicBool::new(false),
         }
     }
@@ -91,6 +93,11 @@ impl Handle {
         Self { token, task_id: Cached::with(task_id), access: Cached::with(access), ..self }
     }
 
+    /// Whether it may still be starting, since its router has never answered this handle.
+    pub fn may_be_starting(&self) -> bool {
+        !self.router_has_answered.load(Relaxed)
+    }
+
     pub fn cleanup_guard(&self) -> CleanupGuard {
         CleanupGuard::new(self.session.cleanup.clone(), self.id.clone(), self.end.get().is_some())
     }
@@ -103,14 +110,14 @@ impl Handle {
         Ok(tags_from_wire(tags))
     }
 
-    /// The server answers as soon as the sandbox ends, or else after `hold`.
-    pub async fn status(&self, hold: Duration) -> Result<Status> {
+    /// Asks whether it has ended. The server answers as soon as the sandbox ends, or else after `hold`.
+    pub async fn status(&self, hold: Duration) -> Result<WaitReply> {
         let request =
             api::SandboxWaitRequest { sandbox_id: self.id.clone(), timeout: hold.as_secs_f32() };
         let call = self.call(rpc!(sandbox_wait), rpc!(sandbox_wait_v2), request);
         let reply = call.held_for(hold).send().await?;
         let end = SandboxEnd::from_result(reply.result).map(|end| self.note_end(end));
-        Ok(Status { app_id: reply.metadata.unwrap_or_default().app_id, end })
+        Ok(WaitReply { app_id: reply.metadata.unwrap_or_default().app_id, end })
     }
 
     pub fn known_end(&self) -> Option<SandboxEnd> {
@@ -135,7 +142,7 @@ impl Handle {
         Ok(())
     }
 
-    /// An accepted terminate is not an end, so it is repeated until the server reports one.
+    /// Repeats a terminate until the server reports the end, since accepting one proves nothing.
     pub async fn destroy(&self, first_interval: Duration) -> Result<SandboxEnd> {
         let mut interval = first_interval;
         loop {

@@ -1,6 +1,9 @@
 //! Calls to a sandbox's router, which survive expired tokens and tell when the sandbox is gone.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
@@ -15,8 +18,8 @@ use crate::{
     },
 };
 
-/// A router that has gone with its sandbox just stops answering. After this many failures we ask
-/// the control plane, sooner than sit out every retry.
+/// How many attempts fail before we ask the control plane whether the sandbox has ended. A router
+/// that has gone with its sandbox just stops answering.
 const FAILURES_BEFORE_ASKING: u32 = 3;
 /// How long one attempt waits where the server answers only once something has happened.
 const BLOCKING_HOLD: Duration = Duration::from_secs(60);
@@ -42,7 +45,7 @@ impl Handle {
         }
     }
 
-    /// A failure is left for the first router call to meet again.
+    /// Looks up the way to the router ahead of need. After a failure, the first call tries again.
     pub async fn prefetch_access(self: Arc<Self>) {
         let _ = self.access.get(|| self.clone().fetch_access()).await;
     }
@@ -109,7 +112,11 @@ impl Router {
             let (request, limit) =
                 (request(access.task_id.clone()), retry.attempt_limit(self.hold));
             let started = Instant::now();
-            let error = match access.attempt(rpc, request, retry, limit).await {
+            let result = access.attempt(rpc, request, retry, limit).await;
+            if !result.as_ref().is_err_and(RpcError::is_unreachable) {
+                self.handle.router_has_answered.store(true, Relaxed);
+            }
+            let error = match result {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -136,7 +143,10 @@ impl Router {
             self.handle.access.forget_if(|access| Arc::ptr_eq(access, used));
             return Setback::Resolved;
         }
-        let may_be_gone = if error.is_transient() {
+        let is_starting = self.handle.may_be_starting() && error.is_unreachable();
+        let may_be_gone = if is_starting {
+            retry.waits % (FAILURES_BEFORE_ASKING + 1) == FAILURES_BEFORE_ASKING
+        } else if error.is_transient() {
             [FAILURES_BEFORE_ASKING, policy.max_retries].contains(&retry.failures)
         } else {
             self.explains_refusals && error.retry_after().is_none()
@@ -146,7 +156,7 @@ impl Router {
         {
             return Setback::Fatal(gone);
         }
-        Setback::Failed(error)
+        if is_starting { Setback::NotReady(error) } else { Setback::Failed(error) }
     }
 }
 

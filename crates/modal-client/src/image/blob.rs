@@ -41,7 +41,7 @@ impl Content {
     ) -> Result<()> {
         let body = &|| self.source.clone().chunks(self.offset, self.length).err_into().boxed();
         let upload = Upload { url, headers, length: self.length, body, receipt };
-        Ok(session.transport().blobs.send(session.retry, upload).await?)
+        Ok(session.transport().blobs.send(session.retry.for_uploads(), upload).await?)
     }
 }
 

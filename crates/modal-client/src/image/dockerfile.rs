@@ -10,7 +10,7 @@ use crate::{
     local::{Patterns, plain_text, read_text},
 };
 
-/// What `ADD` unpacks, and so cannot become a `COPY`.
+/// The endings of the archives that `ADD` unpacks, so that it cannot become a `COPY`.
 const ARCHIVES: [&str; 9] =
     [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tzst"];
 
@@ -36,12 +36,11 @@ impl Dockerfile {
         let Parsed { text, sources, stages, lone_from } = parse(&text).map_err(|problem| {
             Error::invalid("Dockerfile", format!("{}: {problem}", path.display()))
         })?;
-        let context = match sources.is_empty() {
-            true => None,
-            false => {
-                let (wanted, ignored) = (Patterns::new(sources)?, ignore_file(path, context)?);
-                Some(Manifest::of_dir(context, "/", &wanted, &ignored)?)
-            }
+        let context = if sources.is_empty() {
+            None
+        } else {
+            let (wanted, ignored) = (Patterns::new(sources)?, ignore_file(path, context)?);
+            Some(Manifest::of_dir(context, "/", &wanted, &ignored)?)
         };
         Ok(Self { lines: text.split('\n').map(Into::into).collect(), context, stages, lone_from })
     }
@@ -58,6 +57,8 @@ pub(super) fn check_contextless(lines: &[String]) -> Result<()> {
     }
 }
 
+/// Reads the Dockerfile's ignore files.
+///
 /// Docker looks in the first and the last of these places, and Modal's Python SDK in all three.
 /// Where the last two both exist both apply, so that nothing is uploaded that either would omit.
 fn ignore_file(dockerfile: &Path, context: &Path) -> Result<Patterns> {
@@ -101,6 +102,8 @@ pub(crate) fn parse(text: &str) -> Result<Parsed, String> {
     Ok(Parsed { text: rewritten + &text[copied_up_to..], sources, stages, lone_from })
 }
 
+/// Rewrites the text so that the parser takes it.
+///
 /// The parser refuses `ENTRYPOINT []`, which Docker takes. The line keeps its length, so that spans
 /// hold for the real text.
 fn parsable(line: &str) -> String {
@@ -156,6 +159,8 @@ impl<'a> Transfer<'a> {
         paths.filter(move |path| !is_from_image && !is_url(path))
     }
 
+    /// The edit that makes Modal take this line, if it needs one.
+    ///
     /// Modal rejects the JSON form, and an `ADD` of a local file that is no archive.
     fn rewrite(&self, text: &str) -> Result<Option<(Range<usize>, String)>> {
         let Some(first) = self.paths().next() else { return Ok(None) };

@@ -27,7 +27,7 @@ pub(super) const FROM_BASE: &str = "FROM base";
 #[derive(Debug, Clone, Hash)]
 pub(super) struct Layer {
     pub recipe: Recipe,
-    pub settings: Settings,
+    pub settings: StepOptions,
 }
 
 #[derive(Debug, Clone, Hash)]
@@ -43,20 +43,20 @@ pub(super) enum Recipe {
 }
 
 #[derive(Clone, Default, Hash)]
-pub(super) struct Settings {
+pub(super) struct StepOptions {
     pub login: Option<Login>,
     pub secrets: Vec<Secret>,
     pub volumes: VolumeMounts,
     pub build_args: Vars,
     pub gpu: Option<String>,
-    /// Empty but for a base that is not of the default one.
+    /// The platform to build for. It is empty for the default one, and for every layer but a base.
     pub platform: String,
-    /// Makes the layer unlike any that this process has cached.
+    /// A random value for a forced build, which makes the layer unlike any that is cached.
     pub force: Option<uuid::Uuid>,
 }
 
 /// Leaves out the arguments' values, which may be secret.
-impl fmt::Debug for Settings {
+impl fmt::Debug for StepOptions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Settings").field("secrets", &self.secrets).finish_non_exhaustive()
     }
@@ -65,23 +65,23 @@ impl fmt::Debug for Settings {
 /// A layer with its local files read. Its hash covers all that the built layer depends on, but
 /// for its parent.
 #[derive(Default, Hash)]
-pub(super) struct Plan {
+pub(super) struct PlannedLayer {
     lines: Vec<String>,
     context: Option<Manifest>,
-    /// Takes the place of `context`.
+    /// The Python build to add, which takes the place of `context`.
     python: Option<Python>,
     requirements: Option<Bytes>,
     is_stock: bool,
-    pub settings: Settings,
+    pub settings: StepOptions,
 }
 
 impl Layer {
     pub fn new(recipe: Recipe) -> Self {
-        Self { recipe, settings: Settings::default() }
+        Self { recipe, settings: StepOptions::default() }
     }
 
     pub fn check(&self) -> Result<()> {
-        let Settings { login, secrets, volumes, gpu, .. } = &self.settings;
+        let StepOptions { login, secrets, volumes, gpu, .. } = &self.settings;
         secrets.iter().chain(login.iter().map(|it| &it.secret)).try_for_each(Secret::check)?;
         volumes.check()?;
         gpu_config(gpu.as_deref())?;
@@ -97,9 +97,9 @@ impl Layer {
         matches!(self.recipe, Recipe::Dockerfile { .. } | Recipe::Copy(_) | Recipe::Requirements(_))
     }
 
-    /// Blocks while it reads local files.
-    pub fn plan(self, builder: &str, platform: &str) -> Result<Vec<Plan>> {
-        let mut plan = Plan { settings: self.settings, ..Plan::default() };
+    /// Plans the layers that this step becomes. It blocks while it reads local files.
+    pub fn plan(self, builder: &str, platform: &str) -> Result<Vec<PlannedLayer>> {
+        let mut plan = PlannedLayer { settings: self.settings, ..PlannedLayer::default() };
         plan.lines = match self.recipe {
             Recipe::Lines(lines) if lines.is_empty() => return Ok(Vec::new()),
             Recipe::Lines(lines) => on_base(lines),
@@ -135,7 +135,7 @@ impl Layer {
     }
 }
 
-impl Plan {
+impl PlannedLayer {
     fn for_dockerfile(mut self, file: Dockerfile, builder: &str) -> Result<Vec<Self>> {
         if self.settings.login.is_some() && file.stages > 1 {
             let problem = "Modal takes no registry_secret for a Dockerfile of several stages";
@@ -150,12 +150,13 @@ impl Plan {
         let rest = self.lines.split_off(from + 1);
         let (login, force) = (self.settings.login.take(), self.settings.force);
         let platform = std::mem::take(&mut self.settings.platform);
-        let settings = Settings { login, force, platform, ..Settings::default() };
+        let settings = StepOptions { login, force, platform, ..StepOptions::default() };
         let pull = Self { lines: self.lines.split_off(from), settings, ..Self::default() };
         let is_empty = |line: &String| line.trim().is_empty() || line.trim().starts_with('#');
-        Ok(match rest.iter().all(is_empty) {
-            true => vec![pull],
-            false => vec![pull, Self { lines: on_base(rest), ..self }],
+        Ok(if rest.iter().all(is_empty) {
+            vec![pull]
+        } else {
+            vec![pull, Self { lines: on_base(rest), ..self }]
         })
     }
 
@@ -196,9 +197,10 @@ impl Plan {
             platform: settings.platform.clone(),
             ..Default::default()
         };
-        let namespace = match self.is_stock {
-            true => DeploymentNamespace::Global,
-            false => DeploymentNamespace::Workspace,
+        let namespace = if self.is_stock {
+            DeploymentNamespace::Global
+        } else {
+            DeploymentNamespace::Workspace
         };
         Ok(api::ImageGetOrCreateRequest {
             image: Some(image),
@@ -215,7 +217,7 @@ fn on_base(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     std::iter::once(FROM_BASE.into()).chain(lines).collect()
 }
 
-/// Modal has these lines built already, provided that they match to the letter.
+/// The lines of the stock image. Modal has it built already if they match to the letter.
 fn debian_slim(python: &str, builder: &str) -> Result<Vec<String>> {
     let series = |version: &str| version.split('.').take(2).collect::<Vec<_>>().join(".");
     let is_number = |part: &str| part.parse::<u8>().is_ok();
@@ -224,10 +226,12 @@ fn debian_slim(python: &str, builder: &str) -> Result<Vec<String>> {
         let problem = format!("{python:?} is not a Python from 3.11 to 3.15; use from_registry");
         return Err(Error::invalid("image", problem));
     };
-    let tag = match builder > BOOKWORM_BUILDER {
-        true => format!("{python}-slim-trixie"),
-        false if python == series(python) => format!("{pinned}-slim-bookworm"),
-        false => format!("{python}-slim-bookworm"),
+    let tag = if builder > BOOKWORM_BUILDER {
+        format!("{python}-slim-trixie")
+    } else if python == series(python) {
+        format!("{pinned}-slim-bookworm")
+    } else {
+        format!("{python}-slim-bookworm")
     };
     let steps = [
         "RUN apt-get update",

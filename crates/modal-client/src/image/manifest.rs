@@ -14,7 +14,7 @@ use crate::{
     local::{self, Patterns},
 };
 
-/// All of their names go into one request.
+/// The most files in one mount, since all of their names go into one request.
 const MAX_FILES: usize = 250_000;
 
 /// A local file or directory, and where it goes in an image.
@@ -27,10 +27,10 @@ pub(super) struct LocalFiles {
 }
 
 #[derive(Hash)]
-pub(super) struct Manifest(pub Vec<Entry>);
+pub(super) struct Manifest(pub Vec<ManifestEntry>);
 
 #[derive(Clone)]
-pub(super) struct Entry {
+pub(super) struct ManifestEntry {
     pub local: PathBuf,
     pub remote: String,
     pub mode: u32,
@@ -39,7 +39,7 @@ pub(super) struct Entry {
 }
 
 /// Where the content came from makes no difference to an image.
-impl Hash for Entry {
+impl Hash for ManifestEntry {
     fn hash<H: Hasher>(&self, state: &mut H) {
         (&self.remote, self.mode, self.sha256).hash(state);
     }
@@ -50,7 +50,7 @@ impl LocalFiles {
         Self { local, remote, is_dir, ignore: Vec::new() }
     }
 
-    /// Blocks while it reads the files.
+    /// Lists and hashes the files. It blocks while it reads them.
     pub fn scan(&self) -> Result<Manifest> {
         let Self { local, remote, .. } = self;
         if self.is_dir {
@@ -65,12 +65,12 @@ impl LocalFiles {
             Some(name) if remote.ends_with('/') => below(remote, name.as_ref())?,
             _ => remote.clone(),
         };
-        Ok(Manifest(vec![Entry::read(local, remote)?]))
+        Ok(Manifest(vec![ManifestEntry::read(local, remote)?]))
     }
 }
 
 impl Manifest {
-    /// Modal's mounts hold only plain files, so a link is sent as what it points to.
+    /// Lists a directory. Modal's mounts hold only plain files, so a link is sent as its target.
     pub fn of_dir(
         root: &Path,
         remote: &str,
@@ -106,13 +106,13 @@ impl Manifest {
                 );
                 return Err(Error::invalid("image", problem));
             }
-            Entry::read(path, remote.clone())
+            ManifestEntry::read(path, remote.clone())
         });
         entries.collect::<Result<_>>().map(Self)
     }
 }
 
-impl Entry {
+impl ManifestEntry {
     fn read(path: &Path, remote: String) -> Result<Self> {
         let read = || {
             let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);

@@ -52,7 +52,7 @@ const DEFAULT_PYTHON: &str = "3.13";
 #[must_use]
 pub struct Image {
     /// What the first layer goes on top of, unless that layer names its own base.
-    start: Option<Start>,
+    start: Option<Base>,
     layers: Vec<Layer>,
     /// Added when a sandbox starts, so that a change to them rebuilds nothing.
     mounts: Vec<LocalFiles>,
@@ -62,7 +62,7 @@ pub struct Image {
 }
 
 #[derive(Debug, Clone, Hash)]
-enum Start {
+enum Base {
     Id(String),
     Name(String),
     /// Modal has just given us these ids, so they need no lookup.
@@ -119,7 +119,7 @@ impl Image {
     pub fn from_id(id: impl Into<String>) -> Self {
         let id = id.into();
         let checked = named::check_id(&id);
-        Self::from_start(Some(Start::Id(id))).checked(checked)
+        Self::from_start(Some(Base::Id(id))).checked(checked)
     }
 
     /// The image last [published](crate::Client::publish_image) as `[environment/]name[:tag]`.
@@ -127,7 +127,7 @@ impl Image {
     pub fn from_name(name: impl Into<String>) -> Self {
         let name = name.into();
         let checked = named::full_tag(&name, "").map(drop);
-        Self::from_start(Some(Start::Name(name))).checked(checked)
+        Self::from_start(Some(Base::Name(name))).checked(checked)
     }
 
     /// Pulls the base with this secret. Its keys tell the kind of registry: those of ECR or GCP, or
@@ -155,13 +155,13 @@ impl Image {
     pub fn id(&self) -> Option<&str> {
         let is_unchanged = self.layers.is_empty() && self.mounts.is_empty();
         match &self.start {
-            Some(Start::Id(id) | Start::Built { id, .. }) if is_unchanged => Some(id),
+            Some(Base::Id(id) | Base::Built { id, .. }) if is_unchanged => Some(id),
             _ => None,
         }
     }
 
     pub(crate) fn built(id: String, mount_ids: Vec<String>) -> Self {
-        Self::from_start(Some(Start::Built { id, mount_ids }))
+        Self::from_start(Some(Base::Built { id, mount_ids }))
     }
 
     pub(crate) fn is_scratch(&self) -> bool {
@@ -170,17 +170,19 @@ impl Image {
 
     /// Checks all that can be checked without reading a file.
     pub(crate) fn check(&self) -> Result<()> {
-        self.problem.clone().map_or(Ok(()), Err)?;
+        if let Some(problem) = &self.problem {
+            return Err(problem.clone());
+        }
         self.mounts.iter().try_for_each(|files| check::absolute("image", &files.remote))?;
         self.layers.iter().try_for_each(Layer::check)
     }
 
     fn has_mounts(&self) -> bool {
         !self.mounts.is_empty()
-            || matches!(&self.start, Some(Start::Built { mount_ids, .. }) if !mount_ids.is_empty())
+            || matches!(&self.start, Some(Base::Built { mount_ids, .. }) if !mount_ids.is_empty())
     }
 
-    fn from_start(start: Option<Start>) -> Self {
+    fn from_start(start: Option<Base>) -> Self {
         Self {
             start,
             layers: Vec::new(),

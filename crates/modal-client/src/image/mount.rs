@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use super::{
     blob::{self, Content},
-    manifest::{Entry, Manifest},
+    manifest::{Manifest, ManifestEntry},
 };
 use crate::{
     Code, Error, Method, Result, RpcError,
@@ -41,7 +41,7 @@ pub(super) async fn create(app: &AppRef, manifest: &Manifest) -> Result<String> 
 
     let missing: HashSet<_> = replies.iter().flat_map(|it| &it.missing_sha256_hex_hashes).collect();
     let wanted = distinct.iter().filter(|entry| missing.contains(&hex::encode(entry.sha256)));
-    let wanted: Vec<Entry> = wanted.map(|&entry| entry.clone()).collect();
+    let wanted: Vec<ManifestEntry> = wanted.map(|&entry| entry.clone()).collect();
     let memory = &Semaphore::new(BYTES_AT_ONCE);
     let uploads = stream::iter(wanted).map(|entry| async move {
         let _share = memory.acquire_many(entry.size.min(BLOB_BYTES) as u32).await;
@@ -49,7 +49,7 @@ pub(super) async fn create(app: &AppRef, manifest: &Manifest) -> Result<String> 
     });
     uploads.buffer_unordered(CALLS_AT_ONCE).try_collect::<()>().await?;
 
-    let file = |entry: &Entry| api::MountFile {
+    let file = |entry: &ManifestEntry| api::MountFile {
         filename: entry.remote.clone(),
         sha256_hex: hex::encode(entry.sha256),
         mode: Some(entry.mode),
@@ -62,19 +62,20 @@ pub(super) async fn create(app: &AppRef, manifest: &Manifest) -> Result<String> 
         earliest_checked_at,
         ..Default::default()
     };
-    required(session.call(rpc!(mount_get_or_create), request).send().await?.mount_id, "mount id")
+    let call = session.call(rpc!(mount_get_or_create), request);
+    required(call.under(session.retry.for_uploads()).send().await?.mount_id, "mount id")
 }
 
 async fn check(
     session: &Session,
-    entries: &[&Entry],
+    entries: &[&ManifestEntry],
 ) -> Result<api::MountBatchedCheckExistenceResponse> {
     let sha256_hex_hashes = entries.iter().map(|entry| hex::encode(entry.sha256)).collect();
     let request = api::MountBatchedCheckExistenceRequest { sha256_hex_hashes };
     Ok(session.call(rpc!(mount_batched_check_existence), request).send().await?)
 }
 
-async fn upload(session: &Session, entry: &Entry) -> Result<()> {
+async fn upload(session: &Session, entry: &ManifestEntry) -> Result<()> {
     let source = Source::open(&entry.local).await?;
     let is_blob = entry.size >= BLOB_BYTES;
     let (mut sha256, mut md5, mut data) = (Sha256::new(), Md5::new(), Vec::new());
@@ -102,13 +103,14 @@ async fn upload(session: &Session, entry: &Entry) -> Result<()> {
     let request =
         api::MountPutFileRequest { sha256_hex: hex::encode(entry.sha256), data_oneof: Some(data) };
     let mut put = PutFile { call: session.call(rpc!(mount_put_file), request), entry };
-    Ok(session.new_retry().run(&mut put).await?)
+    let notices = session.transport().notices.clone();
+    Ok(Retry::new(session.retry.for_uploads(), notices).run(&mut put).await?)
 }
 
 /// A put, which is repeated until Modal says that it has stored the file.
 struct PutFile<'a> {
     call: ControlCall<'a, api::MountPutFileRequest, api::MountPutFileResponse>,
-    entry: &'a Entry,
+    entry: &'a ManifestEntry,
 }
 
 impl Attempt for PutFile<'_> {

@@ -2,7 +2,7 @@
 
 use modal_proto::api;
 
-use super::{Image, Start};
+use super::{Base, Image};
 use crate::{
     Error, Result, check,
     error::{found, required},
@@ -42,14 +42,14 @@ impl Image {
     }
 }
 
-pub(super) async fn look_up(session: &Session, start: &Start) -> Result<String> {
+pub(super) async fn look_up(session: &Session, start: &Base) -> Result<String> {
     let id = match start {
-        Start::Built { id, .. } => id.clone(),
-        Start::Id(id) => {
+        Base::Built { id, .. } => id.clone(),
+        Base::Id(id) => {
             let request = api::ImageFromIdRequest { image_id: id.clone() };
             session.call(rpc!(image_from_id), request).send().await?.image_id
         }
-        Start::Name(name) => {
+        Base::Name(name) => {
             let tag = full_tag(name, &session.environment)?;
             let request = api::ImageGetByTagRequest { tag, ..Default::default() };
             session.call(rpc!(image_get_by_tag), request).send().await?.image_id
@@ -69,7 +69,9 @@ pub(super) fn check_id(id: &str) -> Result<()> {
 pub(super) fn full_tag(written: &str, environment: &str) -> Result<String> {
     let (name, tag) = written.split_once(':').unwrap_or((written, "latest"));
     let (prefix, name) = name.rsplit_once('/').map_or((None, name), |(to, name)| (Some(to), name));
-    prefix.iter().try_for_each(|prefix| check::not_blank("image's environment", prefix))?;
+    if let Some(prefix) = prefix {
+        check::not_blank("image's environment", prefix)?;
+    }
     check::name("image name", name)?;
     check::name("image tag", tag)?;
     if name.starts_with("im-") {

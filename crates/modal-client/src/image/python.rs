@@ -5,7 +5,8 @@ use modal_proto::api::{self, DeploymentNamespace};
 use super::layer::BOOKWORM_BUILDER;
 use crate::{Error, Result, error::required, session::Session, transport::rpc};
 
-/// Each as its release and its version, for builders up to 2025.06 and for later ones.
+/// The Python builds on offer: the release and the version of each, for
+/// builders up to 2025.06 and for later ones.
 const OLDER: &[(&str, &str)] = &[
     ("20230826", "3.10.13"),
     ("20230826", "3.11.5"),
@@ -21,7 +22,7 @@ const NEWER: &[(&str, &str)] = &[
     ("20261021", "3.14.9"),
     ("20261021", "3.15.1"),
 ];
-/// Earlier releases have only `python3`.
+/// The first release that has `python` as well as `python3`.
 const FIRST_WITH_LINK: &str = "20241008";
 
 #[derive(Hash)]

@@ -8,8 +8,8 @@ use futures_util::{
 };
 
 use super::{
-    Image, Start,
-    layer::Plan,
+    Base, Image,
+    layer::PlannedLayer,
     logs::{self, LogSink},
     manifest::{LocalFiles, Manifest},
     mount, named,
@@ -20,7 +20,7 @@ use crate::{
     error::required,
     local,
     session::Session,
-    session::{Key, Slot},
+    session::{CacheKey, CacheSlot},
     transport::rpc,
 };
 
@@ -29,19 +29,19 @@ use crate::{
 pub(crate) struct Resolved {
     pub image_id: String,
     pub mount_ids: Vec<String>,
-    used: Used,
+    used: UsedSlots,
 }
 
 /// The cache entries behind an image.
 #[derive(Debug, Default)]
-struct Used {
-    slots: Vec<Slot>,
+struct UsedSlots {
+    slots: Vec<CacheSlot>,
     /// Whether any was filled before, and so may be out of date.
     any_cached: bool,
 }
 
-impl Used {
-    fn slot(&mut self, session: &Session, key: Key) -> Slot {
+impl UsedSlots {
+    fn slot(&mut self, session: &Session, key: CacheKey) -> CacheSlot {
         let slot = session.shared.images.slot(key);
         self.any_cached |= slot.id.peek().is_some();
         self.slots.push(slot.clone());
@@ -70,13 +70,13 @@ impl Image {
 
     pub(super) async fn resolve_logging(&self, app: &AppRef, log: LogSink) -> Result<Resolved> {
         self.check()?;
-        let mut used = Used::default();
+        let mut used = UsedSlots::default();
         let (image_id, mount_ids) = match self.ids(app, &log, &mut used).await {
             // A cached parent has vanished. A missing secret or volume fails in another call.
             Err(Error::NotFound(rpc))
                 if rpc.method() == Method::ImageGetOrCreate && used.forget(&app.session) =>
             {
-                used = Used::default();
+                used = UsedSlots::default();
                 self.ids(app, &log, &mut used).await?
             }
             result => result?,
@@ -88,7 +88,7 @@ impl Image {
         &self,
         app: &AppRef,
         log: &LogSink,
-        used: &mut Used,
+        used: &mut UsedSlots,
     ) -> Result<(String, Vec<String>)> {
         let session = &app.session;
         let start = async {
@@ -101,30 +101,30 @@ impl Image {
             tokio::try_join!(app.id(), start, self.plans(session), scan(self.mounts.clone()))?;
 
         // An App lies in one environment, so its id stands for both.
-        let mut key = Key::of((&app_id, &start));
+        let mut key = CacheKey::of((&app_id, &start));
         let mut top: BoxFuture<'static, Result<Option<String>>> = ready(Ok(start)).boxed();
         let mut force = None;
         for mut plan in plans {
             force = plan.settings.force.or(force);
             plan.settings.force = force;
-            key = Key::of((key, &plan));
+            key = CacheKey::of((key, &plan));
             let (slot, app, log) = (used.slot(session, key), app.clone(), log.clone());
             // Nothing below a cached layer is ever polled.
             let build = move || build(app, plan, top, log);
             top = async move { slot.id.get(build).await.map(Some) }.boxed();
         }
         let mounts = mounts.into_iter().map(|files| {
-            let (slot, app) = (used.slot(session, Key::of((&app_id, &files))), app.clone());
+            let (slot, app) = (used.slot(session, CacheKey::of((&app_id, &files))), app.clone());
             async move { slot.id.get(|| async move { mount::create(&app, &files).await }).await }
         });
         let (image_id, mut mount_ids) = tokio::try_join!(top, try_join_all(mounts))?;
-        if let Some(Start::Built { mount_ids: earlier, .. }) = &self.start {
+        if let Some(Base::Built { mount_ids: earlier, .. }) = &self.start {
             mount_ids.splice(..0, earlier.clone());
         }
         Ok((required(image_id.unwrap_or_default(), "image id")?, mount_ids))
     }
 
-    async fn plans(&self, session: &Session) -> Result<Vec<Plan>> {
+    async fn plans(&self, session: &Session) -> Result<Vec<PlannedLayer>> {
         if self.layers.is_empty() {
             return Ok(Vec::new());
         }
@@ -134,9 +134,10 @@ impl Image {
             let plans = layers.into_iter().map(|layer| layer.plan(&builder, &platform));
             Ok(plans.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         };
-        match self.layers.iter().any(|layer| layer.reads_files()) {
-            true => local::blocking(plan).await,
-            false => plan(),
+        if self.layers.iter().any(|layer| layer.reads_files()) {
+            local::blocking(plan).await
+        } else {
+            plan()
         }
     }
 }
@@ -147,12 +148,13 @@ async fn scan(mounts: Vec<LocalFiles>) -> Result<Vec<Manifest>> {
 
 async fn build(
     app: AppRef,
-    plan: Plan,
+    plan: PlannedLayer,
     parent: BoxFuture<'static, Result<Option<String>>>,
     log: LogSink,
 ) -> Result<String> {
     let request = plan.request(&app, parent).await?;
-    let reply = app.session.call(rpc!(image_get_or_create), request).send().await?;
+    let call = app.session.call(rpc!(image_get_or_create), request);
+    let reply = call.under(app.session.retry.for_creates()).send().await?;
     let image_id = required(reply.image_id, "image id")?;
     logs::await_success(&app.session, &image_id, reply.result, &log).await.map(|()| image_id)
 }

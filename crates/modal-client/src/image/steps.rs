@@ -4,7 +4,7 @@ use std::{borrow::Cow, path::PathBuf};
 
 use super::{
     Image,
-    layer::{Layer, Recipe, Settings},
+    layer::{Layer, Recipe, StepOptions},
     manifest::LocalFiles,
     text::{self, json_list, quote, run_line},
 };
@@ -195,7 +195,7 @@ impl Image {
         self.configure(|settings| settings.force = Some(uuid::Uuid::new_v4()))
     }
 
-    fn configure(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+    fn configure(mut self, change: impl FnOnce(&mut StepOptions)) -> Self {
         match self.layers.last_mut().filter(|_| !self.ends_with_mount) {
             Some(layer) => change(&mut layer.settings),
             None => return self.refuse("a step's setting must follow a step that is built"),

@@ -7,6 +7,8 @@ use std::borrow::Cow;
 
 use crate::{Error, Result};
 
+/// The `RUN` line for a command.
+///
 /// A command that a parser would take for more than a command is spelled in escapes. Unlike the
 /// JSON form, that leaves the choice of the shell to the image.
 pub(super) fn run_line(command: &str) -> String {
@@ -25,7 +27,9 @@ pub(super) fn run_line(command: &str) -> String {
     format!(r#"RUN eval "$(printf %b ' {spelled}')""#)
 }
 
-/// Spaced and quoted as Modal's Python SDK does it, so that both find the same cached layers.
+/// A JSON array of words.
+///
+/// It is spaced and quoted as Modal's Python SDK does it, so that both find the same cached layers.
 pub(super) fn json_list(items: &[String]) -> String {
     let items = items.iter().map(|item| serde_json::Value::from(item.as_str()).to_string());
     format!("[{}]", items.collect::<Vec<_>>().join(", "))
@@ -37,21 +41,27 @@ pub(super) fn quote<'a>(field: &'static str, word: &'a str) -> Result<Cow<'a, st
         return Err(Error::invalid(field, "a Dockerfile's value cannot hold a line break or NUL"));
     }
     let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"_@%+=:,./-".contains(&byte);
-    Ok(match !word.is_empty() && word.bytes().all(is_safe) {
-        true => word.into(),
-        false => format!("'{}'", word.replace('\'', r#"'"'"'"#)).into(),
+    Ok(if !word.is_empty() && word.bytes().all(is_safe) {
+        word.into()
+    } else {
+        format!("'{}'", word.replace('\'', r#"'"'"'"#)).into()
     })
 }
 
+/// Quotes a value for a Dockerfile line.
+///
 /// Modal's parser takes a single quoted string here, and reads `\` as an escape in either kind.
 pub(super) fn env_value(value: &str) -> Result<Cow<'_, str>> {
     let quoted = quote("env", value)?;
-    Ok(match value.contains(['\'', '\\']) {
-        true => format!(r#""{}""#, value.replace('\\', r"\\").replace('"', r#"\""#)).into(),
-        false => quoted,
+    Ok(if value.contains(['\'', '\\']) {
+        format!(r#""{}""#, value.replace('\\', r"\\").replace('"', r#"\""#)).into()
+    } else {
+        quoted
     })
 }
 
+/// Refuses a value with a `$`.
+///
 /// Modal's builder expands variables once the quotes are gone, so none protects a `$`.
 pub(super) fn without_dollar(name: &str, value: &str) -> Result<()> {
     if !value.contains('$') {

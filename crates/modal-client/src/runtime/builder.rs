@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Owner, RateCard, Runtime, Settings, cost::Ledger, recent::Recent};
+use super::{Owner, RateCard, Runtime, Settings, cost::Budget, recent::RecentLaunches};
 use crate::{
     CREATE_TAG, Capability, Client, Error, Image, Lifetime, Result, SandboxOptions, Support, check,
     cleanup::Cleanup,
@@ -76,8 +76,8 @@ impl RuntimeBuilder {
             home_dir: None,
             deadlines: Deadlines::default(),
             max_output: 64 << 20,
-            ledger: Ledger::default(),
-            recent: Recent::default(),
+            budget: Budget::default(),
+            recent: RecentLaunches::default(),
         };
         Self { settings, required: Vec::new() }
     }
@@ -126,13 +126,13 @@ impl RuntimeBuilder {
     /// Refuses a launch that would take [`Runtime::charged`] past this many US dollars, and any
     /// launch with a GPU, which the rates do not cover.
     pub fn budget_usd(mut self, dollars: f64) -> Self {
-        self.settings.ledger.budget = Some(dollars);
+        self.settings.budget.limit_usd = Some(dollars);
         self
     }
 
     /// Replaces the prices behind estimates and the budget.
     pub fn rates(mut self, rates: RateCard) -> Self {
-        self.settings.ledger.rates = rates;
+        self.settings.budget.rates = rates;
         self
     }
 
@@ -153,13 +153,16 @@ impl RuntimeBuilder {
         if settings.owner_tag == CREATE_TAG {
             return Err(Error::invalid("owner_tag", "that name is reserved; use another"));
         }
-        settings.home_dir.iter().try_for_each(|path| check::absolute("home_dir", path))?;
+        if let Some(path) = &settings.home_dir {
+            check::absolute("home_dir", path)?;
+        }
         settings.options.workdir = settings.options.workdir.or(settings.home_dir.clone());
-        settings.options.check(settings.lifetime)?;
         settings.deadlines.check()?;
-        settings.ledger.check()?;
+        settings.budget.check()?;
         let runtime = Runtime(Arc::new(settings));
         runtime.with_owner_tag(runtime.0.options.tags.clone())?;
+        runtime.check_label_count(&runtime.0.options.tags)?;
+        runtime.0.options.check(runtime.0.lifetime)?;
         Ok(runtime)
     }
 }

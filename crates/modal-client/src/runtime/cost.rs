@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 use crate::{Error, Result, SandboxOptions};
 
-/// Keeps rounding from refusing the launch that exactly uses up a budget.
+/// The slack that keeps rounding from refusing the launch which exactly uses up a budget.
 const ROUNDING_USD: f64 = 1e-9;
 
 /// Modal's prices for sandboxes, in US dollars.
@@ -50,17 +50,18 @@ impl RateCard {
     }
 }
 
+/// What a runtime's launches may cost, and what they have been charged.
 #[derive(Debug, Default)]
-pub(super) struct Ledger {
+pub(super) struct Budget {
     pub rates: RateCard,
-    pub budget: Option<f64>,
+    pub limit_usd: Option<f64>,
     charged: Mutex<f64>,
 }
 
-impl Ledger {
+impl Budget {
     pub fn check(&self) -> Result<()> {
         let amounts = [
-            ("budget_usd", self.budget.unwrap_or_default()),
+            ("budget_usd", self.limit_usd.unwrap_or_default()),
             ("rates.per_core_second", self.rates.per_core_second),
             ("rates.per_gib_second", self.rates.per_gib_second),
         ];
@@ -76,16 +77,16 @@ impl Ledger {
         *self.charged.lock()
     }
 
-    /// Nothing is ever refunded, since a create that failed may have made a sandbox all the same.
+    /// Charges a launch. Nothing is refunded, since a failed create may have made a sandbox.
     pub fn charge(&self, options: &SandboxOptions, lifetime: Duration) -> Result<()> {
-        if self.budget.is_some() && options.gpu.is_some() {
+        if self.limit_usd.is_some() && options.gpu.is_some() {
             let problem =
                 "a GPU has no price here, so no budget could hold; use a runtime without one";
             return Err(Error::invalid("gpu", problem));
         }
         let cost = self.rates.estimate(options, lifetime);
         let mut charged = self.charged.lock();
-        let remaining = self.budget.unwrap_or(f64::INFINITY) - *charged;
+        let remaining = self.limit_usd.unwrap_or(f64::INFINITY) - *charged;
         if cost > remaining + ROUNDING_USD {
             return Err(Error::BudgetExceeded { cost, remaining });
         }

@@ -62,7 +62,7 @@ impl Launch {
         Self { problem: Some(problem), ..self }
     }
 
-    /// Adds a label, by which [`Runtime::find`] finds the sandbox.
+    /// Adds a label, by which [`Runtime::find`] finds the sandbox. It can have up to 8.
     pub fn label(self, key: impl Into<String>, value: impl Into<String>) -> Self {
         self.configure(|options| options.tag(key, value))
     }
@@ -131,6 +131,7 @@ impl Launch {
         options.name.iter().try_for_each(|name| check::not_blank("name", name))?;
         let random = || format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
         options.name = Some(format!("{}-{}", runtime.0.owner, options.name.unwrap_or_else(random)));
+        runtime.check_label_count(&options.tags)?;
         options.tags = runtime.with_owner_tag(options.tags)?;
 
         if lifetime > runtime.0.lifetime {
@@ -142,7 +143,7 @@ impl Launch {
                 options.check(lifetime)?;
                 options.image = old.hand_over(options.has_volumes(), timeout).await?;
             }
-            let charge = || runtime.0.ledger.charge(&options, lifetime.into());
+            let charge = || runtime.0.budget.charge(&options, lifetime.into());
             let sandbox =
                 sandbox::create(&runtime.0.app.inner, lifetime, &options, Box::new(charge)).await?;
             if options.docker {

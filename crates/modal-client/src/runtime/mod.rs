@@ -49,8 +49,8 @@ struct Settings {
     home_dir: Option<String>,
     deadlines: Deadlines,
     max_output: usize,
-    ledger: cost::Ledger,
-    recent: recent::Recent,
+    budget: cost::Budget,
+    recent: recent::RecentLaunches,
 }
 
 impl Runtime {
@@ -120,12 +120,12 @@ impl Runtime {
 
     /// The least that one launch with the default options costs over its lifetime, in US dollars.
     pub fn cost_per_launch(&self) -> f64 {
-        self.0.ledger.rates.estimate(&self.0.options, self.0.lifetime.into())
+        self.0.budget.rates.estimate(&self.0.options, self.0.lifetime.into())
     }
 
     /// What launches have been charged so far, in US dollars: each for its whole lifetime.
     pub fn charged(&self) -> f64 {
-        self.0.ledger.charged()
+        self.0.budget.charged()
     }
 
     /// Waits until every interrupted launch and destroy has been seen through.

@@ -5,9 +5,9 @@ use std::{fmt, future::ready, time::Duration};
 use futures_util::TryStreamExt;
 
 use super::Runtime;
-use crate::{Error, Result, Sandbox, Tags, check, error::found};
+use crate::{CREATE_TAG, Error, Result, Sandbox, Tags, check, error::found};
 
-/// Leaves room for a suffix within the 64 characters of a sandbox's name.
+/// The longest name, which leaves room for a suffix within the 64 characters of a sandbox's name.
 const MAX_OWNER_CHARS: usize = 40;
 
 /// A tenant's name. It is the value of the owner tag, and begins each sandbox's name.
@@ -33,12 +33,12 @@ impl fmt::Display for Owner {
     }
 }
 
-/// What is still to be shown of a sandbox.
+/// What an ownership check has to verify.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Check {
-    /// For a bare id.
+    /// Both, for a bare id.
     OwnerAndApp,
-    /// For one that was ours before. Its tags can have changed since, but not its App.
+    /// Only the owner, for a sandbox that was ours before. Its tags can have changed since, but not its App.
     Owner,
 }
 
@@ -50,6 +50,10 @@ impl Runtime {
             None => Ok(labels),
             Some(_) => Err(Error::LabelCollision { key }),
         }
+    }
+
+    pub(super) fn check_label_count(&self, labels: &Tags) -> Result<()> {
+        check::tag_count("labels", labels.len(), &[&self.0.owner_tag, CREATE_TAG])
     }
 
     /// Returns the sandbox's tags if it is ours. Only reads.

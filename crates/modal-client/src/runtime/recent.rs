@@ -7,11 +7,11 @@ use tokio::time::Instant;
 
 const LONGEST_LISTING_LAG: Duration = Duration::from_secs(120);
 
-/// When each was launched, by id.
+/// The time of each launch, by the sandbox's id.
 #[derive(Debug, Default)]
-pub(super) struct Recent(Mutex<HashMap<String, Instant>>);
+pub(super) struct RecentLaunches(Mutex<HashMap<String, Instant>>);
 
-impl Recent {
+impl RecentLaunches {
     pub fn add(&self, id: &str) {
         let mut launches = self.0.lock();
         // Pruning only when the table is full keeps the cost per launch constant.
@@ -46,7 +46,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn old_launches_are_forgotten_and_take_no_room() {
-        let recent = Recent::default();
+        let recent = RecentLaunches::default();
         for number in 0..1000 {
             recent.add(&number.to_string());
             tokio::time::advance(LONGEST_LISTING_LAG / 4).await;

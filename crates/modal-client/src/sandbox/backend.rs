@@ -22,14 +22,14 @@ pub(super) enum CreateRequest {
 }
 
 /// All of a create that holds secrets, in the form that its backend takes.
-pub(super) struct Secrets {
+pub(super) struct CreateSecrets {
     secret_ids: Vec<String>,
     sources: Vec<api::SecretSource>,
     outbound_policy: Option<api::OutboundPolicy>,
     for_routes: InlineSecrets,
 }
 
-impl Secrets {
+impl CreateSecrets {
     pub async fn resolve(app: &AppRef, backend: Backend, options: &SandboxOptions) -> Result<Self> {
         let SandboxOptions { secrets, env, network, .. } = options;
         let variables = async {
@@ -54,10 +54,10 @@ impl CreateRequest {
         backend: Backend,
         app_id: String,
         definition: api::Sandbox,
-        secrets: Secrets,
+        secrets: CreateSecrets,
         tags: &Tags,
     ) -> Self {
-        let Secrets { secret_ids, sources, outbound_policy, for_routes } = secrets;
+        let CreateSecrets { secret_ids, sources, outbound_policy, for_routes } = secrets;
         let definition = Some(api::Sandbox { secret_ids, outbound_policy, ..definition });
         let tags = tags_to_wire(tags);
         match backend {
@@ -85,10 +85,11 @@ impl CreateRequest {
         attempts: &AttemptsInDoubt,
         abandoned: &CancellationToken,
     ) -> Result<Sandbox> {
+        let policy = session.retry.for_creates();
         let request = match self {
             Self::V1(request) => {
                 let call = session.call(rpc!(sandbox_create), request);
-                let reply = call.watched(attempts, abandoned).send().await?;
+                let reply = call.under(policy).watched(attempts, abandoned).send().await?;
                 return Sandbox::from_reply(session, reply.sandbox_id);
             }
             Self::V2(request) => request,
@@ -96,7 +97,7 @@ impl CreateRequest {
         let ports = request.definition.as_ref().and_then(|it| it.open_ports_oneof.as_ref());
         let ports = ports.map_or(0, |OpenPortsOneof::OpenPorts(open)| open.ports.len());
         let call = session.call(rpc!(sandbox_create_v2), request).with_auth_token();
-        let reply = call.watched(attempts, abandoned).send().await?;
+        let reply = call.under(policy).watched(attempts, abandoned).send().await?;
         let task_id = Some(reply.task_id).filter(|id| !id.is_empty());
         // Unusable access is asked for again later. Failing here would lose the sandbox.
         let access = task_id.clone().zip(reply.command_router_access).and_then(|(task_id, to)| {

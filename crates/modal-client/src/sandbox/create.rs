@@ -9,14 +9,16 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::{
-    Lifetime, SandboxOptions, Unclaimed,
-    backend::{CreateRequest, Secrets, await_scheduling},
+    KnownOptions, Lifetime, SandboxOptions, Unclaimed,
+    backend::{CreateRequest, CreateSecrets, await_scheduling},
     strays::Strays,
 };
 use crate::{
     CREATE_TAG, Error, Result, Stray, app::AppRef, image::Resolved, transport::AttemptsInDoubt,
 };
 
+/// Creates a sandbox, which is ended unless the caller claims it.
+///
 /// `before_send` runs once all lookups have succeeded, and can still call the create off.
 ///
 /// It is boxed, so that its code is compiled once, here, and not again in every user's crate.
@@ -41,7 +43,10 @@ pub(crate) fn create<'a>(
             }
             result => result?,
         };
-        *unclaimed.outbound.lock() = Some(options.network.effective_outbound());
+        *unclaimed.known.lock() = KnownOptions {
+            outbound: Some(options.network.effective_outbound()),
+            refuses_sidecars: !options.has_room_for_sidecars(),
+        };
         await_scheduling(&unclaimed).await?;
         let task = unclaimed.handle.task_id.peek();
         tracing::info!(sandbox = unclaimed.id(), task, tags = ?options.tags, "created");
@@ -65,7 +70,7 @@ async fn prepare(
     let (image, app_id, secrets, volume_mounts, cloud_bucket_mounts, proxy_id, ()) = tokio::try_join!(
         image.resolve(app),
         app.id(),
-        Secrets::resolve(app, backend, options),
+        CreateSecrets::resolve(app, backend, options),
         options.volumes.resolve(&app.session),
         try_join_all(options.buckets.iter().map(|(path, bucket)| bucket.mount(app, path))),
         options.network.proxy_id(&app.session),
@@ -87,7 +92,7 @@ async fn prepare(
     Ok((request, Strays::new(app.clone(), mark, options.name.clone()), image))
 }
 
-/// The request runs in a task of its own, which outlives a caller that stops waiting.
+/// Sends the request in a task of its own, which outlives a caller that stops waiting.
 async fn send(request: CreateRequest, strays: Strays) -> Result<Unclaimed> {
     let (caller, reply) = oneshot::channel();
     let abandoned = CancellationToken::new();

@@ -98,7 +98,10 @@ impl HttpsRoute {
                 Ok(true) if HeaderValue::try_from(template).is_err() => {
                     return refuse("has a line break or another control character in its value");
                 }
-                Ok(true) => secret.iter().try_for_each(Secret::check)?,
+                Ok(true) => {}
+            }
+            if let Some(secret) = secret {
+                secret.check()?;
             }
         }
         Ok(())

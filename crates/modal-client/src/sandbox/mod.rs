@@ -54,14 +54,20 @@ use crate::{
 pub struct Sandbox {
     pub(crate) main: Container,
     tunnels: Cached<Tunnels>,
-    /// The policy that this handle or a clone last set. Modal has no call that tells.
-    outbound: Arc<Mutex<Option<OutboundPolicy>>>,
+    known: Arc<Mutex<KnownOptions>>,
+}
+
+/// What a handle or its clones have asked of Modal, which has no call that tells it.
+#[derive(Default)]
+struct KnownOptions {
+    outbound: Option<OutboundPolicy>,
+    refuses_sidecars: bool,
 }
 
 impl Sandbox {
     fn new(handle: Handle, tunnels: Option<Tunnels>) -> Self {
         let main = Container::main(Arc::new(handle));
-        Self { main, tunnels: Cached::with(tunnels), outbound: Arc::default() }
+        Self { main, tunnels: Cached::with(tunnels), known: Arc::default() }
     }
 
     pub(crate) fn from_id(session: Session, id: &str) -> Result<Self> {
@@ -86,13 +92,13 @@ impl Sandbox {
         Ok(strays::without_create_tag(self.handle.tags().await?))
     }
 
-    /// Replaces all tags.
+    /// Replaces all tags. Modal allows 10.
     pub async fn set_tags<K: Into<String>, V: Into<String>>(
         &self,
         tags: impl IntoIterator<Item = (K, V)>,
     ) -> Result<()> {
         let tags = tags.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
-        options::check_tags(&tags)?;
+        options::check_tags(&tags, &[])?;
         self.handle.set_tags(&tags).await
     }
 

@@ -130,8 +130,12 @@ impl Network {
                 "Modal takes an empty list to allow everyone; name a range, or open no port";
             return Err(Error::invalid("allow_inbound_cidrs", problem));
         }
-        self.custom_domain.iter().try_for_each(|it| check::not_blank("custom_domain", it))?;
-        self.proxy.iter().try_for_each(|name| check::not_blank("proxy", name))?;
+        if let Some(it) = &self.custom_domain {
+            check::not_blank("custom_domain", it)?;
+        }
+        if let Some(name) = &self.proxy {
+            check::not_blank("proxy", name)?;
+        }
         let mut seen = HashSet::new();
         if let Some(bad) = self.ports.iter().find(|it| it.port == 0 || !seen.insert(it.port)) {
             return Err(Error::invalid("port", format!("{} is zero or opened twice", bad.port)));

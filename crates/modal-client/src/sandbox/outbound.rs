@@ -142,7 +142,7 @@ impl Sandbox {
     /// it was started with.
     pub async fn set_outbound_policy(&self, mut policy: OutboundPolicy) -> Result<()> {
         policy.check()?;
-        let decrypts = self.outbound.lock().as_ref().map(|known| known.decrypts);
+        let decrypts = self.known.lock().outbound.as_ref().map(|known| known.decrypts);
         policy.decrypts |= decrypts == Some(true);
         let set = async {
             match self.send_policy(&policy).await {
@@ -157,13 +157,13 @@ impl Sandbox {
         self.handle
             .explain(self.within_exec_timeout(Operation::SetOutboundPolicy, set).await)
             .await?;
-        *self.outbound.lock() = Some(policy);
+        self.known.lock().outbound = Some(policy);
         Ok(())
     }
 
     /// The options with the outbound policy that this handle last set, if it has set any.
     pub(crate) fn with_known_outbound(&self, mut options: SandboxOptions) -> SandboxOptions {
-        if let Some(policy) = self.outbound.lock().clone() {
+        if let Some(policy) = self.known.lock().outbound.clone() {
             options.network.set_outbound(policy);
         }
         options
@@ -177,7 +177,8 @@ impl Sandbox {
             outbound_policy_ephemeral_secrets: secrets,
         };
         let (v1, v2) = (rpc!(sandbox_set_outbound_policy), rpc!(sandbox_set_outbound_policy_v2));
-        self.handle.call(v1, v2, request).send().await?;
+        let call = self.handle.call(v1, v2, request);
+        call.awaiting_start(self.handle.may_be_starting()).send().await?;
         Ok(())
     }
 }

@@ -31,12 +31,17 @@ const MAIN: &str = "main";
 pub struct SidecarOptions {
     options: SandboxOptions,
     has_own_network: bool,
+    memory_mib: Option<u32>,
 }
 
 impl SidecarOptions {
     /// Takes an image that exists: a snapshot, one by id or name, or what [`Image::build`] returns.
     pub fn new(image: Image) -> Self {
-        Self { options: SandboxOptions::new().image(image), has_own_network: false }
+        Self {
+            options: SandboxOptions::new().image(image),
+            has_own_network: false,
+            memory_mib: None,
+        }
     }
 
     /// Replaces the image's `CMD`. The sidecar ends when this process does.
@@ -82,14 +87,20 @@ impl SidecarOptions {
         Self { options: self.options.pty(pty), ..self }
     }
 
+    /// In a VM, takes this much of the [reserve](SandboxOptions::sidecar_reserve_mib) until it ends.
+    /// Default: all that is left. Any other sandbox ignores this.
+    pub fn memory_mib(self, mib: u32) -> Self {
+        Self { memory_mib: Some(mib), ..self }
+    }
+
     /// Lets out only what is allowed, and allows these ranges.
     pub fn allow_cidrs(self, cidrs: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { options: self.options.allow_cidrs(cidrs), has_own_network: true }
+        Self { options: self.options.allow_cidrs(cidrs), has_own_network: true, ..self }
     }
 
     /// Lets out only what is allowed, and allows these domains.
     pub fn allow_domains(self, domains: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { options: self.options.allow_domains(domains), has_own_network: true }
+        Self { options: self.options.allow_domains(domains), has_own_network: true, ..self }
     }
 
     /// Lets everything out, whatever the sandbox may reach. That is the default of Modal's SDKs.
@@ -99,10 +110,15 @@ impl SidecarOptions {
     }
 
     fn beside(mut self, sandbox: &Sandbox) -> Result<SandboxOptions> {
+        check::in_range("memory_mib", self.memory_mib, 1, u32::MAX)?;
+        if sandbox.known.lock().refuses_sidecars {
+            let problem = "a VM has no memory for one; create it with sidecar_reserve_mib";
+            return Err(Error::invalid("sidecar", problem));
+        }
         if self.has_own_network {
             return Ok(self.options);
         }
-        let Some(policy) = sandbox.outbound.lock().clone() else {
+        let Some(policy) = sandbox.known.lock().outbound.clone() else {
             let problem = "this handle did not create the sandbox, so it does not know its network \
                 limits; give the sidecar allow_cidrs, allow_domains or open_network";
             return Err(Error::invalid("sidecar", problem));
@@ -149,6 +165,8 @@ impl Sandbox {
     /// Modal does not tell a sandbox's network limits, so a handle that was looked up needs options
     /// that state the sidecar's.
     pub async fn start_sidecar(&self, name: &str, options: SidecarOptions) -> Result<Sidecar> {
+        let share = |memory_mb| api::Resources { memory_mb, ..Default::default() };
+        let resources = options.memory_mib.map(share);
         let (options, session) = (options.beside(self)?, &self.handle.session);
         check_name(name)?;
         options.check(Lifetime::MAX)?;
@@ -172,6 +190,7 @@ impl Sandbox {
                 network_access,
                 pty_info,
                 oidc_subject_version,
+                resources,
                 image_id,
                 volume_mounts,
                 secret_ids: secret::named_ids(&sources),

@@ -12,7 +12,7 @@ use crate::{
 
 /// The time for one try at ending a sandbox.
 const DESTROY_TIMEOUT: Duration = Duration::from_secs(30);
-/// The search goes on for this many clean-up windows, unless the client is closed.
+/// How many clean-up windows the search goes on for, unless the client is closed.
 const WINDOWS_WHILE_OPEN: u32 = 16;
 
 pub(super) fn without_create_tag(mut tags: Tags) -> Tags {
@@ -74,12 +74,12 @@ impl Strays {
         Self { app, mark, name }
     }
 
-    /// One of them, if any is listed.
+    /// One of the sandboxes, if any is listed.
     pub async fn first(&self) -> Option<Sandbox> {
         self.list().await.ok()?.pop()
     }
 
-    /// Returns once one of them is listed.
+    /// Returns once one of the sandboxes is listed.
     pub async fn appear(&self) {
         let mut pause = self.first_pause();
         loop {
@@ -151,7 +151,7 @@ impl Strays {
         }
     }
 
-    /// The name alone proves nothing, since somebody else may have taken it first.
+    /// The sandbox with this name, if it is ours. Somebody else may have taken the name first.
     async fn named(&self, name: &str) -> Result<Option<Sandbox>> {
         let sandbox = find_by_name(&self.app, name, false).await?;
         let is_ours = sandbox.handle.tags().await?.get(CREATE_TAG) == Some(&self.mark);

@@ -6,12 +6,14 @@
 use super::Vars;
 use crate::check;
 
-/// References can double a value on every line.
+/// The most that all values may expand to, since references can double one on every line.
 const MAX_TOTAL_BYTES: usize = 4 << 20;
 const TOO_LONG: &str = "takes the values past 4 MiB in all";
 
 type Outside<'a> = &'a dyn Fn(&str) -> Option<String>;
 
+/// Parses a `.env` file.
+///
 /// `outside` gives the variables that no earlier line sets. An error names the line, and quotes
 /// nothing of it.
 pub(crate) fn parse(text: &str, outside: Outside<'_>) -> Result<Vars, String> {

@@ -42,7 +42,7 @@ enum Origin {
 }
 
 /// A secret that Modal holds.
-pub(crate) struct Stored {
+pub(crate) struct StoredSecret {
     pub id: String,
     pub keys: Vec<String>,
 }
@@ -99,7 +99,7 @@ impl Secret {
     }
 
     /// For a request that takes only ids. Inline variables become a secret that `app` owns.
-    pub(crate) async fn store(&self, app: &AppRef) -> Result<Stored> {
+    pub(crate) async fn store(&self, app: &AppRef) -> Result<StoredSecret> {
         let vars = match &self.origin {
             Origin::Name(name) => return self.look_up(&app.session, name).await,
             Origin::Inline(vars) => vars,
@@ -111,7 +111,7 @@ impl Secret {
             ..Default::default()
         };
         let id = get_or_create(&app.session, request).await?.id;
-        Ok(Stored { id, keys: vars.keys().cloned().collect() })
+        Ok(StoredSecret { id, keys: vars.keys().cloned().collect() })
     }
 
     pub(crate) async fn source(&self, session: &Session) -> Result<Option<Source>> {
@@ -121,7 +121,7 @@ impl Secret {
         })
     }
 
-    async fn look_up(&self, session: &Session, name: &str) -> Result<Stored> {
+    async fn look_up(&self, session: &Session, name: &str) -> Result<StoredSecret> {
         check::name("secret", name)?;
         let request = api::SecretGetOrCreateRequest {
             deployment_name: name.into(),
@@ -211,9 +211,9 @@ pub(crate) fn collect<K: Into<String>, V: Into<String>>(
 async fn get_or_create(
     session: &Session,
     mut request: api::SecretGetOrCreateRequest,
-) -> Result<Stored> {
+) -> Result<StoredSecret> {
     request.environment_name = session.environment.to_string();
     let reply = session.call(rpc!(secret_get_or_create), request).send().await?;
     let keys = reply.metadata.unwrap_or_default().keys;
-    Ok(Stored { id: required(reply.secret_id, "secret id")?, keys })
+    Ok(StoredSecret { id: required(reply.secret_id, "secret id")?, keys })
 }

@@ -11,14 +11,14 @@ use sha2::{Digest, Sha256};
 
 use super::Cached;
 
-/// Past this, entries that nobody is using are dropped. Modal's own cache still has the images.
+/// The size past which unused entries are dropped. Modal's own cache still has the images.
 const MAX_ENTRIES: usize = 10_000;
 
 /// A digest of all that a layer or a mount depends on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(crate) struct Key([u8; 32]);
+pub(crate) struct CacheKey([u8; 32]);
 
-impl Key {
+impl CacheKey {
     pub fn of(value: impl Hash) -> Self {
         let mut hasher = KeyHasher(Sha256::new());
         value.hash(&mut hasher);
@@ -40,27 +40,27 @@ impl Hasher for KeyHasher {
 }
 
 #[derive(Default)]
-pub(crate) struct ImageCache(Mutex<HashMap<Key, Arc<Cached<String>>>>);
+pub(crate) struct ImageCache(Mutex<HashMap<CacheKey, Arc<Cached<String>>>>);
 
 #[derive(Debug, Clone)]
-pub(crate) struct Slot {
-    key: Key,
+pub(crate) struct CacheSlot {
+    key: CacheKey,
     pub id: Arc<Cached<String>>,
 }
 
 impl ImageCache {
-    pub fn slot(&self, key: Key) -> Slot {
+    pub fn slot(&self, key: CacheKey) -> CacheSlot {
         let mut slots = self.0.lock();
         if slots.len() >= MAX_ENTRIES {
             slots.retain(|_, id| Arc::strong_count(id) > 1);
         }
-        Slot { key, id: slots.entry(key).or_default().clone() }
+        CacheSlot { key, id: slots.entry(key).or_default().clone() }
     }
 
-    /// Spares a slot that another caller has replaced already, so that they rebuild once between them.
-    pub fn forget(&self, stale: &[Slot]) {
+    /// Drops stale slots, but for any that another caller has replaced, so that they rebuild once.
+    pub fn forget(&self, stale: &[CacheSlot]) {
         let mut slots = self.0.lock();
-        for Slot { key, id } in stale {
+        for CacheSlot { key, id } in stale {
             if slots.get(key).is_some_and(|current| Arc::ptr_eq(current, id)) {
                 slots.remove(key);
             }

@@ -5,7 +5,7 @@ mod image_cache;
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 use http::HeaderMap;
-pub(crate) use image_cache::{ImageCache, Key, Slot};
+pub(crate) use image_cache::{CacheKey, CacheSlot, ImageCache};
 use modal_proto::api;
 use parking_lot::Mutex;
 
@@ -24,7 +24,7 @@ pub(crate) type Cached<T> = SingleFlight<T, Error>;
 /// under. Clones are cheap.
 #[derive(Clone)]
 pub(crate) struct Session {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<SharedState>,
     /// Empty for the workspace's default.
     pub environment: Arc<str>,
     pub retry: RetryPolicy,
@@ -32,7 +32,7 @@ pub(crate) struct Session {
 }
 
 /// What a client shares with its clones, whatever their environment.
-pub(crate) struct Shared {
+pub(crate) struct SharedState {
     transport: Transport,
     pub backend: Backend,
     pub images: ImageCache,
@@ -63,7 +63,7 @@ impl Session {
         headers.insert("x-modal-client-version", config.client_version);
         let urls = config.endpoints.iter().map(|uri| uri.to_string().trim_end_matches('/').into());
         let (idle_timeout, notices) = (config.router_idle_timeout, Notices::new(config.listeners));
-        let shared = Shared {
+        let shared = SharedState {
             server_url: urls.collect::<Vec<String>>().join(","),
             transport: Transport::new(dialer, config.endpoints, headers, idle_timeout, notices),
             backend: config.backend,

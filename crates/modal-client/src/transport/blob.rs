@@ -18,7 +18,6 @@ use super::{
     Attempt, Code, Delivery, Dialer, Method, Notices, Retry, RetryPolicy, RpcError, Setback,
     connection::AGENT,
     dial::{endpoint, is_loopback},
-    error::with_causes,
 };
 
 const METHOD: Method = super::method::declared::blob_upload;
@@ -90,8 +89,7 @@ impl UploadCall<'_> {
     async fn exchange(&self, progress: Arc<Notify>) -> Result<(), RpcError> {
         let Self { dialer, uri, upload, .. } = self;
         let socket = dialer.connect(uri, b"http/1.1").await;
-        let socket = socket
-            .map_err(|dial| RpcError::new(METHOD, Code::Unavailable, &dial, dial.delivery))?;
+        let socket = socket.map_err(|dial| RpcError::from_network(METHOD, &dial))?;
         let chunks = (upload.body)().inspect(move |_| progress.notify_one());
         let request = Request::builder()
             .method(match upload.receipt {
@@ -113,7 +111,7 @@ impl UploadCall<'_> {
         };
         match exchange.await {
             Ok((head, body)) => judge(&head, &body, &upload.receipt),
-            Err(error) => Err(failure(Code::Unavailable, with_causes(&*error))),
+            Err(error) => Err(RpcError::from_network(METHOD, &*error)),
         }
     }
 }

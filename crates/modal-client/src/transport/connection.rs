@@ -29,13 +29,16 @@ use super::{Dialer, Notices, batch::Batched, dial::DialError};
 /// How this client names itself.
 pub(super) const AGENT: &str = concat!("modal-client-rs/", env!("CARGO_PKG_VERSION"));
 
+/// How many calls a connection takes before its server has named a limit.
+///
 /// Past a server's limit requests would queue behind long polls, so further calls get a further
 /// connection. Until it names its limit, this is the least that HTTP/2 servers are advised to allow.
 const ASSUMED_CALLS_PER_LINK: usize = 100;
 const MAX_CALLS_PER_LINK: usize = 500;
 /// What one unread stream can hold in memory.
 const STREAM_WINDOW: u32 = 4 << 20;
-/// More than all streams together can hold, so that an unread one never stalls another.
+/// The connection's window. It is more than all streams together can hold, so
+/// that an unread one never stalls another.
 const LINK_WINDOW: u32 = STREAM_WINDOW * (MAX_CALLS_PER_LINK as u32 + 1);
 const FALLBACK_DELAY: Duration = Duration::from_secs(3);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
@@ -56,20 +59,20 @@ struct Pool {
 
 /// One connection. The pool holds one reference to it, and each call in progress another.
 struct Link {
-    dial: Shared<BoxFuture<'static, Result<Open, DialError>>>,
+    dial: Shared<BoxFuture<'static, Result<OpenLink, DialError>>>,
     last_used: Mutex<Instant>,
     max_calls: Arc<AtomicUsize>,
 }
 
 #[derive(Clone)]
-struct Open {
+struct OpenLink {
     sender: SendRequest<Body>,
     endpoint: Uri,
 }
 
-struct Lease(Arc<Link>);
+struct LinkInUse(Arc<Link>);
 
-impl Drop for Lease {
+impl Drop for LinkInUse {
     fn drop(&mut self) {
         *self.0.last_used.lock() = Instant::now();
     }
@@ -91,11 +94,11 @@ impl Connection {
         Arc::strong_count(&self.0) == 1 && self.0.links.lock().iter().all(|link| link.is_broken())
     }
 
-    fn lease(&self) -> Lease {
+    fn take_link(&self) -> LinkInUse {
         let mut links = self.0.links.lock();
         links.retain(|link| !link.is_broken());
         if let Some(link) = links.iter().find(|link| Arc::strong_count(link) <= link.max_calls()) {
-            return Lease(link.clone());
+            return LinkInUse(link.clone());
         }
         let expected = links.last().map_or(ASSUMED_CALLS_PER_LINK, |link| link.max_calls());
         let max_calls = Arc::new(AtomicUsize::new(expected));
@@ -110,7 +113,7 @@ impl Connection {
                 timeout,
             ));
         }
-        Lease(link)
+        LinkInUse(link)
     }
 }
 
@@ -136,9 +139,9 @@ impl tower::Service<Request<Body>> for Connection {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        let (lease, notices) = (self.lease(), self.0.notices.clone());
+        let (in_use, notices) = (self.take_link(), self.0.notices.clone());
         Box::pin(async move {
-            let Open { mut sender, endpoint } = lease.0.dial.clone().await?;
+            let OpenLink { mut sender, endpoint } = in_use.0.dial.clone().await?;
             let headers = request.headers_mut();
             headers.insert(USER_AGENT, HeaderValue::from_static(AGENT));
             headers.insert("x-modal-host", endpoint.host().unwrap_or_default().try_into()?);
@@ -148,10 +151,10 @@ impl tower::Service<Request<Body>> for Connection {
 
             let response = sender.send_request(request).await?;
             notices.report_warnings(response.headers());
-            // The body owns the lease, so that a stream counts as use for as long as it is open.
+            // The body holds the link, so that a stream counts as use for as long as it is open.
             Ok(response.map(|body| {
                 Body::new(body.map_frame(move |frame| {
-                    let _ = &lease;
+                    let _ = &in_use;
                     if let Some(trailers) = frame.trailers_ref() {
                         notices.report_warnings(trailers);
                     }
@@ -186,7 +189,7 @@ async fn open_first(
     dialer: Arc<Dialer>,
     endpoints: Arc<[Uri]>,
     max_calls: Arc<AtomicUsize>,
-) -> Result<Open, DialError> {
+) -> Result<OpenLink, DialError> {
     let mut waiting = endpoints.iter();
     let mut dialling = FuturesUnordered::new();
     let mut first_error = None;
@@ -207,7 +210,7 @@ async fn open(
     dialer: &Dialer,
     endpoint: &Uri,
     max_calls: Arc<AtomicUsize>,
-) -> Result<Open, DialError> {
+) -> Result<OpenLink, DialError> {
     let socket = dialer.connect(endpoint, b"h2").await?;
     let (sender, mut connection) = http2::Builder::new(TokioExecutor::new())
         .timer(TokioTimer::new())
@@ -227,5 +230,5 @@ async fn open(
         max_calls.store(connection.current_max_send_streams(), Relaxed);
         connection.poll_unpin(cx)
     }));
-    Ok(Open { sender, endpoint: endpoint.clone() })
+    Ok(OpenLink { sender, endpoint: endpoint.clone() })
 }

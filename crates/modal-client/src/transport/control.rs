@@ -29,9 +29,9 @@ pub(crate) type ControlRpc<Req, Reply> = Rpc<ControlStub, Req, Reply>;
 
 /// The control plane's connection and credentials. Clones share them.
 #[derive(Clone)]
-pub(crate) struct Control(pub(super) Arc<Shared>);
+pub(crate) struct Control(pub(super) Arc<ControlState>);
 
-pub(super) struct Shared {
+pub(super) struct ControlState {
     stub: ControlStub,
     headers: HeaderMap,
     notices: Arc<Notices>,
@@ -43,6 +43,8 @@ pub(super) struct Shared {
 pub(crate) struct ControlCall<'a, Req, Reply> {
     control: &'a Control,
     policy: RetryPolicy,
+    /// The policy for fetching the auth token, which is an ordinary call whatever this one is.
+    token_policy: RetryPolicy,
     rpc: ControlRpc<Req, Reply>,
     request: Req,
     /// The same for every attempt.
@@ -50,13 +52,14 @@ pub(crate) struct ControlCall<'a, Req, Reply> {
     with_auth_token: bool,
     sandbox_token: &'a str,
     hold: Duration,
+    awaits_start: bool,
     watch: Option<(&'a AttemptsInDoubt, &'a CancellationToken)>,
 }
 
 /// The attempts of a call whose effect is unknown.
 #[derive(Default)]
 pub(crate) struct AttemptsInDoubt {
-    /// Their number, one in flight included.
+    /// The number of them, with the one in flight.
     pub count: AtomicU32,
     /// The failure of the first that the server may yet carry out.
     pub pending: OnceLock<RpcError>,
@@ -73,7 +76,7 @@ impl Control {
         let stub =
             ModalClientClient::new(Connection::new(dialer, endpoints, None, notices.clone()))
                 .max_decoding_message_size(MAX_MESSAGE_BYTES);
-        Self(Arc::new(Shared { stub, headers, notices, auth_token: SingleFlight::default() }))
+        Self(Arc::new(ControlState { stub, headers, notices, auth_token: SingleFlight::default() }))
     }
 
     pub fn call<Req, Reply>(
@@ -85,12 +88,14 @@ impl Control {
         ControlCall {
             control: self,
             policy,
+            token_policy: policy,
             rpc,
             request,
             idempotency_key: None,
             with_auth_token: false,
             sandbox_token: "",
             hold: Duration::ZERO,
+            awaits_start: false,
             watch: None,
         }
     }
@@ -121,6 +126,17 @@ impl<'a, Req: Clone, Reply> ControlCall<'a, Req, Reply> {
     pub fn held_for(mut self, hold: Duration) -> Self {
         self.hold = hold;
         self
+    }
+
+    /// Replaces the retry policy.
+    pub fn under(self, policy: RetryPolicy) -> Self {
+        Self { policy, ..self }
+    }
+
+    /// For a call that is `UNAVAILABLE` while its sandbox starts. If `is_starting`, that is waited
+    /// out up to the deadline.
+    pub fn awaiting_start(self, is_starting: bool) -> Self {
+        Self { awaits_start: is_starting, ..self }
     }
 
     /// For a call that creates something: keeps `in_doubt` up to date, and begins no attempt after
@@ -205,7 +221,7 @@ impl<Req: Clone + Send + Sync, Reply: Send> Attempt for ControlCall<'_, Req, Rep
 
     async fn attempt(&mut self, retry: &mut Retry) -> Result<Reply, Setback<RpcError>> {
         let auth_token = if self.with_auth_token {
-            Some(self.control.auth_token(self.policy).await?)
+            Some(self.control.auth_token(self.token_policy).await?)
         } else {
             None
         };
@@ -227,6 +243,9 @@ impl<Req: Clone + Send + Sync, Reply: Send> Attempt for ControlCall<'_, Req, Rep
         {
             self.control.forget_auth_token(&refused);
             return Err(Setback::Resolved);
+        }
+        if self.awaits_start && error.is_unreachable() {
+            return Err(Setback::NotReady(error));
         }
         Err(Setback::Failed(error))
     }

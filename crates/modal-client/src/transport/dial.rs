@@ -17,13 +17,19 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
+use rustls::{
+    CertificateError, ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, ServerName},
+};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tokio_util::either::Either;
 use tower::{BoxError, ServiceExt};
 
-use super::{Delivery, error::with_causes};
+use super::{
+    Delivery,
+    error::{system_cause, with_causes},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -35,6 +41,7 @@ pub(crate) type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 pub(crate) struct DialError {
     message: String,
     pub delivery: Delivery,
+    pub cause: Option<Arc<std::io::Error>>,
 }
 
 impl DialError {
@@ -42,15 +49,13 @@ impl DialError {
         let host = uri.authority().map_or("", |authority| authority.as_str());
         let message = format!("cannot connect to {host}: {}", with_causes(cause));
         let tls = cause.downcast_ref::<std::io::Error>().and_then(|error| error.get_ref());
+        let cause = system_cause(cause);
         match tls.and_then(|error| error.downcast_ref()) {
-            Some(rustls::Error::InvalidCertificate(_)) => Self {
-                message: format!(
-                    "{message}; to trust a private authority, name its PEM file in \
-                     MODAL_EXTRA_CA_CERT_FILE"
-                ),
-                delivery: Delivery::Misconfigured,
-            },
-            _ => Self { message, delivery: Delivery::NotSent },
+            Some(rustls::Error::InvalidCertificate(problem)) => {
+                let message = format!("{message}; {}", remedy(problem));
+                Self { message, delivery: Delivery::Misconfigured, cause }
+            }
+            _ => Self { message, delivery: Delivery::NotSent, cause },
         }
     }
 }
@@ -122,14 +127,35 @@ impl Dialer {
     }
 
     fn load_tls(&self) -> Result<TlsConnector, rustls::Error> {
-        let mut roots = self.extra_roots.clone();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        let roots = all_roots(&self.extra_roots, rustls_native_certs::load_native_certs().certs);
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()?
             .with_root_certificates(roots)
             .with_no_client_auth();
         Ok(Arc::new(config).into())
+    }
+}
+
+/// Mozilla's roots are built in, since a slim image has none of its own.
+fn all_roots(extra: &RootCertStore, system: Vec<CertificateDer<'static>>) -> RootCertStore {
+    let mut roots = extra.clone();
+    roots.add_parsable_certificates(system);
+    roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
+    roots
+}
+
+fn remedy(problem: &CertificateError) -> &'static str {
+    use CertificateError::{
+        Expired, ExpiredContext, NotValidForName, NotValidForNameContext, NotValidYet,
+        NotValidYetContext,
+    };
+    match problem {
+        Expired | ExpiredContext { .. } | NotValidYet | NotValidYetContext { .. } => {
+            "check this machine's clock"
+        }
+        NotValidForName | NotValidForNameContext { .. } => "check the server's URL and the proxy",
+        _ => "to trust a private authority, name its PEM file in MODAL_EXTRA_CA_CERT_FILE",
     }
 }
 
@@ -155,4 +181,19 @@ pub(super) fn is_loopback(uri: &Uri) -> bool {
 /// The host, without the brackets of an IPv6 address.
 fn bare_host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_system_with_no_roots_still_trusts_the_public_authorities() {
+        let roots = all_roots(&RootCertStore::empty(), Vec::new()).roots;
+        let subjects: Vec<_> =
+            roots.iter().map(|it| String::from_utf8_lossy(&it.subject)).collect();
+        for authority in ["ISRG Root", "Amazon Root CA", "GTS Root"] {
+            assert!(subjects.iter().any(|subject| subject.contains(authority)), "{authority}");
+        }
+    }
 }

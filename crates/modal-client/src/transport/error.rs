@@ -1,6 +1,6 @@
 //! A failed call, in our own terms.
 
-use std::{error::Error as _, fmt, time::Duration};
+use std::{error::Error as _, fmt, io, sync::Arc, time::Duration};
 
 use modal_proto::{api, router};
 use prost::{Message, Name};
@@ -25,6 +25,7 @@ struct Details {
     shutting_down: bool,
     /// The connection broke, so the server said nothing.
     was_cut_off: bool,
+    cause: Option<Arc<io::Error>>,
     attempts: u32,
     elapsed: Duration,
 }
@@ -84,6 +85,7 @@ impl RpcError {
             retry_after: None,
             shutting_down: false,
             was_cut_off: false,
+            cause: None,
             attempts: 1,
             elapsed: Duration::ZERO,
         }))
@@ -94,14 +96,20 @@ impl RpcError {
         Self::new(method, Code::Internal, problem, Delivery::Garbled)
     }
 
+    /// For a failure on this side of the connection.
+    pub(super) fn from_network(method: Method, cause: &(dyn std::error::Error + 'static)) -> Self {
+        let dial = cause.downcast_ref::<DialError>();
+        let delivery = dial.map_or(Delivery::Sent, |dial| dial.delivery);
+        let mut error = Self::new(method, Code::Unavailable, with_causes(cause), delivery);
+        error.0.was_cut_off = dial.is_none();
+        error.0.cause = dial.map_or_else(|| system_cause(cause), |dial| dial.cause.clone());
+        error
+    }
+
     pub(crate) fn from_status(method: Method, status: &Status) -> Self {
         // Only a status made on our side, from a transport error, has a source.
         if let Some(source) = status.source() {
-            let dial = source.downcast_ref::<DialError>();
-            let delivery = dial.map_or(Delivery::Sent, |dial| dial.delivery);
-            let mut error = Self::new(method, Code::Unavailable, with_causes(source), delivery);
-            error.0.was_cut_off = dial.is_none();
-            return error;
+            return Self::from_network(method, source);
         }
         let mut error = Self::new(method, Code::of(status), status.message(), Delivery::Sent);
         let details = api::RpcStatus::decode(status.details()).unwrap_or_default();
@@ -148,6 +156,11 @@ impl RpcError {
             )
     }
 
+    /// Whether it failed as a call to a server that has yet to come up does.
+    pub(crate) fn is_unreachable(&self) -> bool {
+        self.is_transient() && matches!(self.0.code, Code::Unavailable | Code::DeadlineExceeded)
+    }
+
     /// Whether the server may still be at the work, since it never reported an end to it.
     pub(crate) fn may_be_pending(&self) -> bool {
         self.0.was_cut_off || self.0.code == Code::DeadlineExceeded
@@ -171,12 +184,28 @@ impl fmt::Display for RpcError {
     }
 }
 
-impl std::error::Error for RpcError {}
+impl std::error::Error for RpcError {
+    /// The system's error, if the network failed.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.0.cause.as_deref()?)
+    }
+}
+
+/// A copy of the operating system's error among an error's causes.
+pub(super) fn system_cause(error: &(dyn std::error::Error + 'static)) -> Option<Arc<io::Error>> {
+    let code = causes(error).find_map(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error())?;
+    Some(Arc::new(io::Error::from_raw_os_error(code)))
+}
+
+fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
 
 /// An error and its causes on one line. hyper's own messages say too little alone.
 pub(super) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
-    let chain = std::iter::successors(Some(error), |&error| error.source());
-    chain.map(ToString::to_string).collect::<Vec<_>>().join(": ")
+    causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 fn detail<M: Message + Name + Default>(status: &api::RpcStatus) -> Option<M> {

@@ -7,11 +7,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Code, Notice, Notices, Repeat, RpcError};
 
+/// The longest pause while a server comes up, which bounds how late a caller notices that it has.
+const LONGEST_START_PAUSE: Duration = Duration::from_secs(1);
+
 /// When a failed call is made again.
 ///
 /// Network failures and `UNAVAILABLE`, `DEADLINE_EXCEEDED`, `CANCELLED`, `INTERNAL` and `UNKNOWN`
 /// are retried, under one idempotency key. A throttle hint from the server is obeyed and costs no
 /// retry. A stream resumes at its offset, and progress gives it all of its retries back.
+///
+/// A new sandbox can take minutes to answer. Until it has answered once, calls to it are retried up
+/// to the deadline, for as long as Modal says that it runs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RetryPolicy {
     /// How many retries follow the first attempt. Default: 10.
@@ -21,8 +27,11 @@ pub struct RetryPolicy {
     /// The longest pause. Default: 4 s.
     pub max_delay: Duration,
     /// The time for one request, besides any that we ask the server to hold it. Default: 30 s.
+    ///
+    /// A request that creates a sandbox or an image gets 10 times as long, and an upload of an
+    /// image's files 20 times.
     pub request_timeout: Duration,
-    /// The time for one call with all of its retries. Default: 5 min.
+    /// The time for one call with all of its retries. Default: 5 min. An upload gets twice that.
     pub deadline: Duration,
     /// The most that one call waits on throttle hints. Default: only the deadline limits it.
     pub max_throttle_wait: Option<Duration>,
@@ -38,6 +47,20 @@ impl Default for RetryPolicy {
             deadline: Duration::from_secs(300),
             max_throttle_wait: None,
         }
+    }
+}
+
+impl RetryPolicy {
+    /// The policy for a create, whose single attempt Modal's SDKs do not limit.
+    pub(crate) fn for_creates(self) -> Self {
+        Self { request_timeout: self.request_timeout.saturating_mul(10), ..self }
+    }
+
+    /// The policy for an upload, which shares the link with dozens of others. By default it has the
+    /// 10 minutes that Modal's Python SDK gives a file.
+    pub(crate) fn for_uploads(self) -> Self {
+        let request_timeout = self.request_timeout.saturating_mul(20);
+        Self { request_timeout, deadline: self.deadline.saturating_mul(2), ..self }
     }
 }
 
@@ -57,6 +80,8 @@ pub(crate) trait Attempt: Send {
 pub(crate) enum Setback<E> {
     /// It failed, and the policy decides whether another follows.
     Failed(RpcError),
+    /// The server has yet to come up. That costs no retry, so only the deadline ends the wait.
+    NotReady(RpcError),
     /// Its cause is gone, as after a new token, so the next follows at once.
     Resolved,
     /// No attempt can succeed.
@@ -79,6 +104,8 @@ pub(crate) struct Retry {
     wake: Option<CancellationToken>,
     pub failures: u32,
     pub throttles: u32,
+    /// How many attempts found the server not ready.
+    pub waits: u32,
 }
 
 impl Retry {
@@ -92,6 +119,7 @@ impl Retry {
             wake: None,
             failures: 0,
             throttles: 0,
+            waits: 0,
         }
     }
 
@@ -103,7 +131,8 @@ impl Retry {
                 Err(setback) => setback,
             };
             match setback {
-                Setback::Failed(error) => self.pause(error).await?,
+                Setback::Failed(error) => self.pause(error, false).await?,
+                Setback::NotReady(error) => self.pause(error, true).await?,
                 Setback::Resolved => {}
                 Setback::Fatal(error) => return Err(error),
             }
@@ -135,10 +164,11 @@ impl Retry {
     }
 
     /// Waits until the next attempt is due, or returns the error to give up with.
-    async fn pause(&mut self, error: RpcError) -> Result<(), RpcError> {
-        let attempts = self.failures + self.throttles + 1;
+    async fn pause(&mut self, error: RpcError, is_starting: bool) -> Result<(), RpcError> {
+        let attempts = self.failures + self.throttles + self.waits + 1;
         let throttle = self.throttle_delay(&error);
-        let delay = throttle.or_else(|| self.failure_delay(&error, error.method().repeat()));
+        let delay =
+            throttle.or_else(|| self.failure_delay(&error, error.method().repeat(), is_starting));
         let Some(delay) = delay.filter(|delay| *delay < self.time_left()) else {
             return Err(error.after(attempts, self.elapsed()));
         };
@@ -163,14 +193,26 @@ impl Retry {
         Some(hint.saturating_add(jitter(hint / 4)))
     }
 
-    fn failure_delay(&mut self, error: &RpcError, repeat: Repeat) -> Option<Duration> {
+    fn failure_delay(
+        &mut self,
+        error: &RpcError,
+        repeat: Repeat,
+        is_starting: bool,
+    ) -> Option<Duration> {
         let is_safe = repeat != Repeat::Unsafe || !error.may_have_applied();
-        if !is_safe || !error.is_transient() || self.failures >= self.policy.max_retries {
+        if !is_safe || !error.is_transient() {
             return None;
         }
-        let doubled = self.policy.initial_delay.saturating_mul(2u32.saturating_pow(self.failures));
-        let delay = doubled.min(self.policy.max_delay);
-        self.failures += 1;
+        let (count, longest) = if is_starting {
+            (&mut self.waits, self.policy.max_delay.min(LONGEST_START_PAUSE))
+        } else if self.failures < self.policy.max_retries {
+            (&mut self.failures, self.policy.max_delay)
+        } else {
+            return None;
+        };
+        let doubled = self.policy.initial_delay.saturating_mul(2u32.saturating_pow(*count));
+        let delay = doubled.min(longest);
+        *count += 1;
         Some(delay - jitter(delay / 2))
     }
 
@@ -192,7 +234,9 @@ mod tests {
         let (mut retry, mut pauses) = (Retry::new(policy, Arc::default()), Vec::new());
         loop {
             let before = Instant::now();
-            match retry.pause(RpcError::new(Method::SandboxWait, code, "no", Delivery::Sent)).await
+            match retry
+                .pause(RpcError::new(Method::SandboxWait, code, "no", Delivery::Sent), false)
+                .await
             {
                 Ok(()) => pauses.push(before.elapsed()),
                 Err(error) => return (pauses, error),
@@ -231,7 +275,7 @@ mod tests {
         let is_repeated = |repeat, delivery| {
             let error = RpcError::new(Method::SandboxWait, Code::Unavailable, "no", delivery);
             let mut retry = Retry::new(RetryPolicy::default(), Arc::default());
-            retry.failure_delay(&error, repeat).is_some()
+            retry.failure_delay(&error, repeat, false).is_some()
         };
         assert!(is_repeated(Repeat::Unsafe, Delivery::NotSent));
         for delivery in [Delivery::Sent, Delivery::Unanswered] {

@@ -13,9 +13,9 @@ use super::{Control, Method, RetryPolicy, RpcError, rpc};
 /// What Modal's SDKs assume of a token with no readable expiry.
 const ASSUMED_LIFETIME: Duration = Duration::from_secs(20 * 60);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(24 * 60 * 60);
-/// Keeps a wrong clock or a failing server from causing a renewal on every call.
+/// The least time between renewals, or a wrong clock or a failing server would cause one each call.
 const MIN_RENEWAL_GAP: Duration = Duration::from_secs(10);
-/// A renewal holds up calls that the old token could serve, so it gets one short attempt.
+/// The time for a renewal's one attempt, which holds up calls that the old token could serve.
 const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]

@@ -177,7 +177,7 @@ async fn an_image_that_has_vanished_is_rebuilt_once() {
     let image = base().run("touch /built");
     let built = image.build(&modal.app).await.unwrap();
     assert!(modal.client.delete_image(built.id().unwrap()).await.unwrap());
-    assert!(!modal.client.delete_image(built.id().unwrap()).await.unwrap());
+    assert!(!modal.client.delete_image("im-unknown").await.unwrap());
     modal.fake.clear_journal();
 
     for sandbox in join_all((0..3).map(|_| modal.boot(image.clone()))).await {

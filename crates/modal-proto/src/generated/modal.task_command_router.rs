@@ -478,6 +478,9 @@ pub struct TaskContainerCreateRequest {
     pub network_access: ::core::option::Option<super::client::NetworkAccess>,
     #[prost(message, optional, tag = "11")]
     pub pty_info: ::core::option::Option<super::client::PtyInfo>,
+    /// Its share of a VM's reserve for sidecars. Without it, all that is left.
+    #[prost(uint32, optional, tag = "12")]
+    pub memory_reserve_consume_mib: ::core::option::Option<u32>,
     #[prost(message, repeated, tag = "13")]
     pub secret_sources: ::prost::alloc::vec::Vec<super::client::SecretSource>,
 }

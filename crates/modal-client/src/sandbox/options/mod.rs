@@ -14,9 +14,12 @@ use crate::{
     gpu::gpu_config, volume::VolumeMounts,
 };
 
-/// What Modal reserves when nothing is asked for. It reserves no fewer cores.
+/// What Modal reserves when nothing is asked for. It reserves no less.
 const DEFAULT_CORES: f64 = 0.125;
 const DEFAULT_MEMORY_MIB: u32 = 128;
+const DEFAULT_VM_MEMORY_MIB: u32 = 1024;
+const MAX_MEMORY_MIB: u32 = 344_064;
+const SIDECAR_RESERVE_OPTION: &str = "vm_sidecar_memory_reserve_mib";
 /// Far above any machine, and small enough to be sent in thousandths.
 const MAX_CORES: f64 = 1_000_000.0;
 
@@ -81,7 +84,7 @@ impl SandboxOptions {
         self
     }
 
-    /// Adds a tag.
+    /// Adds a tag. Modal allows 10, of which [`CREATE_TAG`] takes one, and a runtime's owner another.
     pub fn tag(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.tags.insert(name.into(), value.into());
         self
@@ -138,7 +141,7 @@ impl SandboxOptions {
         self
     }
 
-    /// Reserves memory. Default: 128 MiB.
+    /// Reserves memory, from 128 to 344,064 MiB. Default: 128 MiB, or 1 GiB for a [`vm`](Self::vm).
     pub fn memory_mib(mut self, mib: u32) -> Self {
         self.memory_mib = Some(mib);
         self
@@ -178,6 +181,12 @@ impl SandboxOptions {
     pub fn vm(mut self) -> Self {
         self.vm = true;
         self
+    }
+
+    /// Sets this much of a [`vm`](Self::vm)'s memory aside for sidecars, which cannot start in a VM
+    /// without that. Each takes [its share](crate::SidecarOptions::memory_mib).
+    pub fn sidecar_reserve_mib(self, mib: u32) -> Self {
+        self.experimental_option(SIDECAR_RESERVE_OPTION, mib.to_string())
     }
 
     /// Makes it a [`vm`](Self::vm) whose main process is Docker's daemon, which the image must have,
@@ -252,9 +261,10 @@ impl SandboxOptions {
 
     /// The image, with the layer that an exact command needs.
     pub(super) fn boot_image(&self) -> Cow<'_, Image> {
-        match self.clears_entrypoint || self.docker {
-            true => Cow::Owned(self.image.clone().entrypoint([""; 0])),
-            false => Cow::Borrowed(&self.image),
+        if self.clears_entrypoint || self.docker {
+            Cow::Owned(self.image.clone().entrypoint([""; 0]))
+        } else {
+            Cow::Borrowed(&self.image)
         }
     }
 
@@ -264,15 +274,32 @@ impl SandboxOptions {
 
     /// The cores and MiB that Modal reserves, and so bills at the least.
     pub(crate) fn reservation(&self) -> (f64, u32) {
-        (self.cpu.unwrap_or(DEFAULT_CORES), self.memory_mib.unwrap_or(DEFAULT_MEMORY_MIB))
+        let default_mib = if self.is_vm() { DEFAULT_VM_MEMORY_MIB } else { DEFAULT_MEMORY_MIB };
+        (self.cpu.unwrap_or(DEFAULT_CORES), self.memory_mib.unwrap_or(default_mib))
+    }
+
+    pub(super) fn has_room_for_sidecars(&self) -> bool {
+        !self.is_vm() || self.experimental.contains_key(SIDECAR_RESERVE_OPTION)
+    }
+
+    /// Modal also knows a VM by an older, experimental option.
+    fn is_vm(&self) -> bool {
+        let is_on = |value: &String| value == "1" || value.eq_ignore_ascii_case("true");
+        self.vm || self.experimental.get("vm_runtime").is_some_and(is_on)
     }
 
     pub(crate) fn check(&self, lifetime: Lifetime) -> Result<()> {
-        self.name.iter().try_for_each(|name| check::name("name", name))?;
-        self.workdir.iter().try_for_each(|path| check::absolute("workdir", path))?;
+        if let Some(name) = &self.name {
+            check::name("name", name)?;
+        }
+        if let Some(path) = &self.workdir {
+            check::absolute("workdir", path)?;
+        }
         self.regions.iter().try_for_each(|region| check::not_blank("region", region))?;
-        self.cloud.iter().try_for_each(|cloud| check::not_blank("cloud", cloud))?;
-        check_tags(&self.tags)?;
+        if let Some(cloud) = &self.cloud {
+            check::not_blank("cloud", cloud)?;
+        }
+        check_tags(&self.tags, &[CREATE_TAG])?;
         check::env(&self.env)?;
         check::argv(&self.command)?;
         self.image.check()?;
@@ -280,7 +307,9 @@ impl SandboxOptions {
         let mut taken = self.volumes.check()?;
         self.buckets.iter().try_for_each(|(path, bucket)| bucket.check(path, &mut taken))?;
         self.network.check()?;
-        self.probe.iter().try_for_each(Probe::check)?;
+        if let Some(probe) = &self.probe {
+            probe.check()?;
+        }
         self.backend(Backend::V2)?;
         gpu_config(self.gpu.as_deref())?;
         self.ranked_gpus()?;
@@ -297,11 +326,23 @@ impl SandboxOptions {
                 return Err(Error::invalid("idle_timeout", "it is longer than the lifetime"));
             }
         }
+        self.check_resources()
+    }
+
+    fn check_resources(&self) -> Result<()> {
         let (cores, memory) = self.reservation();
         check::in_range("cpu", self.cpu, DEFAULT_CORES, MAX_CORES)?;
         check::in_range("cpu_limit", self.cpu_limit, cores, MAX_CORES)?;
-        check::in_range("memory_mib", self.memory_mib, 1, u32::MAX)?;
-        check::in_range("memory_limit_mib", self.memory_limit_mib, memory, u32::MAX)
+        check::in_range("memory_mib", self.memory_mib, DEFAULT_MEMORY_MIB, MAX_MEMORY_MIB)?;
+        check::in_range("memory_limit_mib", self.memory_limit_mib, memory, MAX_MEMORY_MIB)?;
+        let Some(reserve) = self.experimental.get(SIDECAR_RESERVE_OPTION) else { return Ok(()) };
+        if !reserve.parse().is_ok_and(|reserve: u32| (1..memory).contains(&reserve)) {
+            let problem = format!(
+                "{reserve} is not above zero and below the {memory} MiB of memory_mib, of which it is a part"
+            );
+            return Err(Error::invalid("sidecar_reserve_mib", problem));
+        }
+        Ok(())
     }
 
     fn ranked_gpus(&self) -> Result<Vec<api::GpuConfig>> {
@@ -363,7 +404,8 @@ impl fmt::Debug for SandboxOptions {
     }
 }
 
-pub(super) fn check_tags(tags: &Tags) -> Result<()> {
+pub(super) fn check_tags(tags: &Tags, reserved: &[&str]) -> Result<()> {
+    check::tag_count("tags", tags.len(), reserved)?;
     if tags.contains_key(CREATE_TAG) {
         return Err(Error::invalid("tag", format!("`{CREATE_TAG}` is reserved; use another name")));
     }

@@ -10,7 +10,12 @@ fn each_bad_option_is_named() {
         (new().cpu_limit(0.1), "cpu_limit"),
         (new().cpu_limit(f64::NAN), "cpu_limit"),
         (new().cpu(2.0).cpu_limit(1.0), "cpu_limit"),
-        (new().memory_mib(0), "memory_mib"),
+        (new().memory_mib(127), "memory_mib"),
+        (new().memory_mib(344_065), "memory_mib"),
+        (new().memory_limit_mib(344_065), "memory_limit_mib"),
+        (new().vm().memory_limit_mib(512), "memory_limit_mib"),
+        (new().vm().sidecar_reserve_mib(0), "sidecar_reserve_mib"),
+        (new().vm().memory_mib(2048).sidecar_reserve_mib(2048), "sidecar_reserve_mib"),
         (new().memory_limit_mib(0), "memory_limit_mib"),
         (new().memory_mib(512).memory_limit_mib(511), "memory_limit_mib"),
         (new().idle_timeout(Duration::from_secs(61)), "idle_timeout"),
@@ -59,6 +64,9 @@ fn values_at_their_limits_pass() {
         .block_network()
         .region("eu");
     options.check(Lifetime::from_mins(1).unwrap()).unwrap();
+    for mib in [128, 344_064] {
+        SandboxOptions::new().memory_mib(mib).check(Lifetime::MIN).unwrap();
+    }
 }
 
 #[test]
