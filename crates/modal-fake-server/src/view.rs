@@ -38,7 +38,7 @@ pub struct SandboxView {
     pub image_id: String,
     /// The cores that it asked for, or 0.
     pub cpu: f64,
-    /// The memory that it asked for, or 0.
+    /// The memory that it asked for, or else Modal's default.
     pub memory_mib: u32,
 }
 
@@ -75,6 +75,6 @@ pub(crate) fn view(cloud: &Cloud, sandbox: &Sandbox) -> Option<SandboxView> {
         command: main.argv.clone(),
         image_id: sandbox.definition.image_id.clone(),
         cpu: f64::from(resources.milli_cpu) / 1000.0,
-        memory_mib: resources.memory_mb,
+        memory_mib: crate::model::memory::reserved_mib(&sandbox.definition),
     })
 }

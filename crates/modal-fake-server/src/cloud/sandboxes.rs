@@ -12,7 +12,9 @@ use crate::{
     error::failed,
     ids::{self, Backend},
     image::Image,
-    model::{Ending, Model, Owner, Sandbox, Tags, Variables, check, unenforced},
+    model::{
+        Ending, Model, Owner, Sandbox, Tags, Variables, check, memory::ShareRequest, unenforced,
+    },
     network::NetworkSpec,
     runner::{GuestNetwork, GuestSpec, MAIN, Task, TaskEnd, TaskSpec},
     tunnels::open_tunnel,
@@ -65,8 +67,14 @@ impl Cloud {
         check::name("container", name)?;
         let network = GuestNetwork::Of(task.main.clone());
         let spec = guest_spec(&self.workspace(), name, definition, env, network, self.clock.now())?;
+        let share = match &task.owner {
+            Owner::Sandbox(id) => {
+                ShareRequest::new(&self.model().sandboxes.get(id)?.definition, definition)?
+            }
+            Owner::Function(_) => None,
+        };
         task.main.network().add_sidecar(name, definition.network_access.as_ref()).await?;
-        task.add_sidecar(spec).await
+        task.add_sidecar(spec, share).await
     }
 
     /// Stores a snapshot and returns its image's id. Its disk is freed when it expires.
@@ -98,6 +106,7 @@ impl Cloud {
     fn register_sandbox(&self, id: String, new: NewSandbox) -> Result<Arc<Task>, Status> {
         let NewSandbox { backend, app_id, definition, tags, mut env, network } = new;
         check::sandbox(&definition, backend)?;
+        check::tags(&tags)?;
         let (task_id, network) =
             (ids::task(backend), GuestNetwork::Own(self.gateway.create(network)));
         for notice in unenforced::of_sandbox(&definition) {

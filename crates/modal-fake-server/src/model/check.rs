@@ -1,16 +1,18 @@
 //! The values that Modal refuses.
 
-use std::{collections::HashSet, net::IpAddr};
+use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
 
 use ipnet::IpNet;
 use modal_proto::api::{self, probe::ProbeOneof, sandbox::OpenPortsOneof};
 use tonic::Status;
 
-use super::Variables;
+use super::{Tags, Variables, memory};
 use crate::ids::{self, Backend};
 
 const MAX_NAME_LENGTH: usize = 64;
-const MAX_LIFETIME_SECS: u32 = 24 * 60 * 60;
+const TIMEOUT_SECS: RangeInclusive<u32> = 10..=24 * 60 * 60;
+const MEMORY_MIB: RangeInclusive<u32> = 128..=344_064;
+const MAX_TAGS: usize = 10;
 const MAX_ARGV_BYTES: usize = 1 << 16;
 const CLOUDS: [&str; 4] = ["auto", "aws", "gcp", "oci"];
 /// How a region's name begins, in Modal's own naming and in that of the clouds.
@@ -102,11 +104,23 @@ pub(crate) fn container(definition: &api::Sandbox) -> Result<(), Status> {
     }
 }
 
+/// Checks the timeout of a sandbox or a Function.
+pub(crate) fn timeout(secs: u32) -> Result<(), Status> {
+    require(TIMEOUT_SECS.contains(&secs), || {
+        let (least, most) = TIMEOUT_SECS.into_inner();
+        format!("Timeout must be between {least}s and {most}s (inclusive).")
+    })
+}
+
+pub(crate) fn tags(tags: &Tags) -> Result<(), Status> {
+    require(tags.len() <= MAX_TAGS, || {
+        format!("A Sandbox can have at most {MAX_TAGS} tags, got {}", tags.len())
+    })
+}
+
 pub(crate) fn sandbox(definition: &api::Sandbox, backend: Backend) -> Result<(), Status> {
-    let lifetime = definition.timeout_secs;
-    require((1..=MAX_LIFETIME_SECS).contains(&lifetime), || {
-        format!("Timeout must be between 1 and {MAX_LIFETIME_SECS} seconds, got {lifetime}")
-    })?;
+    timeout(definition.timeout_secs)?;
+    memory::sidecar_reserve(definition)?;
     if !definition.name().is_empty() {
         name("Sandbox", definition.name())?;
     }
@@ -157,6 +171,12 @@ fn resources(resources: &api::Resources, backend: Backend) -> Result<(), Status>
     ] {
         require(limit == 0 || request <= limit, || {
             format!("The {what} limit is below the request")
+        })?;
+    }
+    for mib in [resources.memory_mb, resources.memory_mb_max] {
+        require(mib == 0 || MEMORY_MIB.contains(&mib), || {
+            let (least, most) = MEMORY_MIB.into_inner();
+            format!("Memory must be between {least} and {most} MiB, got {mib}")
         })?;
     }
     let has_gpu = resources.gpu_config.as_ref().is_some_and(|gpu| gpu.count > 0);

@@ -1,6 +1,6 @@
 //! The ids of images, by recipe and by published name, and how long each lasts.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tonic::Status;
 
@@ -10,6 +10,8 @@ use crate::{clock::Time, ids};
 pub(crate) struct Images {
     /// When each image expires, by its id.
     expiries: HashMap<String, Option<Time>>,
+    /// Deleting one of these again succeeds.
+    deleted: HashSet<String>,
     /// Ids, by the digest of everything that a build depends on.
     pub by_recipe: HashMap<String, String>,
     /// Ids, by environment and `name:tag`.
@@ -30,6 +32,9 @@ impl Images {
 
     pub fn remove(&mut self, id: &str) -> Result<(), Status> {
         let missing = || Status::not_found(format!("No Image with ID {id} found"));
-        self.expiries.remove(id).map(drop).ok_or_else(missing)
+        if self.expiries.remove(id).is_some() {
+            self.deleted.insert(id.into());
+        }
+        self.deleted.contains(id).then_some(()).ok_or_else(missing)
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod check;
 mod images;
+pub(crate) mod memory;
 mod registry;
 mod sandboxes;
 pub(crate) mod unenforced;

@@ -17,7 +17,7 @@ use crate::{
     clock::{Alarm, Time, ring},
     image::Image,
     latch::Latch,
-    model::{Ending, Owner},
+    model::{Ending, Owner, memory::ShareRequest},
     output::{Log, Origin},
 };
 
@@ -81,6 +81,8 @@ struct Unstarted {
 #[derive(Debug, Default)]
 struct Members {
     sidecars: Vec<Arc<Guest>>,
+    /// The MiB that each sidecar of a VM holds of its reserve.
+    memory_shares: Vec<(Arc<Guest>, u32)>,
     execs: HashMap<String, Arc<Exec>>,
     /// The number of commands at which expired ones are next swept out.
     next_sweep: usize,
@@ -233,7 +235,11 @@ impl Task {
     }
 
     /// Starts a further container, and returns its id.
-    pub async fn add_sidecar(&self, spec: GuestSpec) -> Result<String, Status> {
+    pub async fn add_sidecar(
+        &self,
+        spec: GuestSpec,
+        share: Option<ShareRequest>,
+    ) -> Result<String, Status> {
         let sidecar = Guest::new(self.host.clone(), spec, None);
         {
             let (mut members, name) = (self.members.lock(), &sidecar.name);
@@ -246,6 +252,11 @@ impl Task {
             if members.sidecars.iter().any(|other| other.name == *name && other.end.get().is_none())
             {
                 return Err(Status::already_exists(format!("Container '{name}' already exists")));
+            }
+            if let Some(share) = share {
+                members.memory_shares.retain(|(holder, _)| holder.end.get().is_none());
+                let mib = share.grant(members.memory_shares.iter().map(|(_, mib)| mib).sum())?;
+                members.memory_shares.push((sidecar.clone(), mib));
             }
             members.sidecars.push(sidecar.clone());
         }

@@ -28,8 +28,9 @@ async fn a_sandbox_ends_at_its_lifetime_and_not_before() {
 
 #[tokio::test]
 async fn the_clock_also_runs_by_itself() {
-    let (_fake, wire) = real().await;
-    let sandbox = wire.sandbox_with(|it| it.timeout_secs = 1).await;
+    let (fake, wire) = real().await;
+    let sandbox = wire.sandbox_with(|it| it.timeout_secs = 10).await;
+    advance(&fake, 9).await;
     assert_eq!(sandbox.wait(600.0).await.unwrap().status(), GenericStatus::Timeout);
 }
 

@@ -17,6 +17,7 @@ mod limits;
 mod logs;
 mod network;
 mod ordinary_user;
+mod ranges;
 mod rules;
 mod snapshots;
 mod users;

@@ -195,7 +195,7 @@ impl Wire {
         let replies: Vec<_> = replies.unwrap().try_collect().await.unwrap();
         let log: String =
             replies.iter().flat_map(|reply| &reply.task_logs).map(|line| &*line.data).collect();
-        match replies.last().unwrap().result.clone().unwrap() {
+        match replies.into_iter().find_map(|reply| reply.result).unwrap() {
             api::GenericResult { status: 1, .. } => Ok(image_id),
             failure => Err(log + &failure.exception),
         }

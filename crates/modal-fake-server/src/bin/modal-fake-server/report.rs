@@ -10,7 +10,6 @@ const PRICES_AS_OF: &str = "August 2026";
 const PER_CORE_SECOND: f64 = 0.000_039_42;
 const PER_GIB_SECOND: f64 = 0.000_006_67;
 const DEFAULT_CORES: f64 = 0.125;
-const DEFAULT_MEMORY_MIB: u32 = 128;
 
 const MAX_LEAKS_LISTED: usize = 50;
 
@@ -63,8 +62,8 @@ fn seconds_left(sandbox: &SandboxView) -> f64 {
 
 fn cost(sandbox: &SandboxView) -> f64 {
     let cores = if sandbox.cpu > 0.0 { sandbox.cpu } else { DEFAULT_CORES };
-    let mib = if sandbox.memory_mib > 0 { sandbox.memory_mib } else { DEFAULT_MEMORY_MIB };
-    (cores * PER_CORE_SECOND + f64::from(mib) / 1024.0 * PER_GIB_SECOND) * seconds_left(sandbox)
+    let gib = f64::from(sandbox.memory_mib) / 1024.0;
+    (cores * PER_CORE_SECOND + gib * PER_GIB_SECOND) * seconds_left(sandbox)
 }
 
 pub fn count(number: u64, one: &str, many: &str) -> String {

@@ -70,15 +70,21 @@ async fn join(
             entry_id: seen.to_string(),
             ..Default::default()
         };
+        let has_failed = matches!(outcome, Some(Err(_)));
         // Python reads no logs from a message that has a result.
         let last = outcome.is_some().then(|| api::ImageJoinStreamingResponse {
             result: result(&outcome),
             metadata: metadata(&outcome),
-            eof: true,
+            eof: !has_failed,
             ..Default::default()
         });
         let seen = last.is_none().then_some(seen);
-        Some((stream::iter([batch].into_iter().chain(last).map(Ok)), (build, seen)))
+        let mut replies: Vec<_> = [batch].into_iter().chain(last).collect();
+        // On Modal, the end of a failed build's log can follow its result.
+        if has_failed {
+            replies.reverse();
+        }
+        Some((stream::iter(replies).map(Ok), (build, seen)))
     });
     Ok(batches
         .take_until(tokio::time::sleep(hold_time(request.timeout.max(1.0))))

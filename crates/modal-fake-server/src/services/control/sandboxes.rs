@@ -15,7 +15,11 @@ use crate::{
     clock::timestamp,
     grpc::{Access, Call, Method},
     ids::Backend,
-    model::{Ending, Sandbox, check::require, tags_from, tags_to},
+    model::{
+        Ending, Sandbox,
+        check::{self, require},
+        tags_from, tags_to,
+    },
     runner::Task,
     services::{Reply, hold},
 };
@@ -168,7 +172,9 @@ async fn get_tags(
 
 async fn set_tags(call: Call, request: api::SandboxTagsSetRequest) -> Reply<()> {
     task(&call, &request.sandbox_id)?;
-    call.cloud.model().sandboxes.set_tags(&request.sandbox_id, tags_from(request.tags))
+    let tags = tags_from(request.tags);
+    check::tags(&tags)?;
+    call.cloud.model().sandboxes.set_tags(&request.sandbox_id, tags)
 }
 
 async fn set_name(

@@ -35,6 +35,8 @@ async fn create(
         volume_mounts: request.volume_mounts,
         pty_info: request.pty_info,
         network_access: request.network_access,
+        resources: (request.memory_reserve_consume_mib)
+            .map(|memory_mb| api::Resources { memory_mb, ..Default::default() }),
         ..Default::default()
     };
     let container_id =
