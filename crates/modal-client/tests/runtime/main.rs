@@ -1,4 +1,4 @@
-//! The runtime against chosen faults, and the programs that check it.
+//! The runtime, against chosen faults.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "the helpers of tests may fail as tests do")]
 
@@ -7,10 +7,9 @@ mod commands;
 mod destroying;
 mod finding;
 mod launching;
-mod live;
+mod owned;
 mod settings;
 mod streams;
-mod suites;
 
 use std::time::Duration;
 
