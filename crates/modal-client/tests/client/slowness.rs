@@ -35,7 +35,9 @@ fn few_retries() -> RetryPolicy {
 /// A sandbox whose router is down until the fake's clock has moved by [`START`].
 async fn starting(modal: &Modal, policy: RetryPolicy) -> Sandbox {
     modal.fault(FaultKind::SlowStart { ms: START.as_millis() as u64 });
-    create(&with_policy(modal, policy), SandboxOptions::new()).await.unwrap()
+    create(&with_policy(modal, policy), SandboxOptions::new().allow_cidrs(["192.0.2.0/24"]))
+        .await
+        .unwrap()
 }
 
 async fn past_the_ordinary_retries(modal: &Modal, methods: &str) {
@@ -77,11 +79,14 @@ async fn the_deadline_ends_the_wait_for_a_start() {
 }
 
 async fn a_new_policy_waits_for_the_start(modal: &Modal) {
-    let options = SandboxOptions::new().allow_cidrs(["192.0.2.0/24"]);
-    let sandbox = create(&with_policy(modal, few_retries()), options).await.unwrap();
-    modal.fault(Fault::status("SandboxSetOutboundPolicy*", Code::Unavailable).times(10));
-    sandbox.set_outbound_policy(OutboundPolicy::closed()).await.unwrap();
-    assert_eq!(modal.count("SandboxSetOutboundPolicy*"), 11);
+    let sandbox = starting(modal, few_retries()).await;
+    let finish_the_start = async {
+        past_the_ordinary_retries(modal, "SandboxSetOutboundPolicy*").await;
+        modal.fake.advance_clock(START).await;
+    };
+    let (set, ()) =
+        tokio::join!(sandbox.set_outbound_policy(OutboundPolicy::closed()), finish_the_start);
+    set.unwrap();
 }
 
 async fn a_slow_create_is_not_cut_off(modal: &Modal) {

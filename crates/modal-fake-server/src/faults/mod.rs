@@ -111,7 +111,8 @@ pub enum FaultKind {
     IgnoreTerminate {},
     /// Accepts a create, and records that the sandbox never started.
     FailStart { message: Option<String> },
-    /// Has a new sandbox's router answer `UNAVAILABLE` for that long, by the fake's clock.
+    /// Has a new sandbox's router, and a change of its outbound policy, answer `UNAVAILABLE` for
+    /// that long, by the fake's clock.
     SlowStart { ms: u64 },
     /// Ends a sandbox that long, by the fake's clock, after it starts a command.
     DieMidCommand {

@@ -35,7 +35,11 @@ async fn set_policy(
     let (routes, ephemeral) =
         (request.outbound_policy.unwrap_or_default(), &request.outbound_policy_ephemeral_secrets);
     let policy = Policy::from_routes(&routes, &Secrets { model: &call.cloud.model(), ephemeral })?;
-    running_task(&call, &request.sandbox_id)?.main.network().set_routes(policy).await?;
+    let task = running_task(&call, &request.sandbox_id)?;
+    if !task.is_router_up() {
+        return Err(tonic::Status::unavailable("injected fault: the sandbox is still starting"));
+    }
+    task.main.network().set_routes(policy).await?;
     Ok(api::SandboxSetOutboundPolicyResponse {})
 }
 
