@@ -41,7 +41,7 @@ def modalbox(*arguments: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(["modalbox", *arguments], cwd="/project", env=env)
 
 
-# One container, because the sessions of MCP clients live in its memory.
+# One container, so that an older client's cancellation reaches the server that runs its call.
 @app.function(max_containers=1, scaledown_window=20 * 60, timeout=60 * 60)
 @modal.concurrent(max_inputs=500)
 @modal.web_server(PORT, startup_timeout=30)

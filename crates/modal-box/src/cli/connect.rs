@@ -1,10 +1,11 @@
 //! Finds Modal, or starts the embedded fake in its place.
 
 use anyhow::{Result, anyhow};
-use modal_client::{Client, ClientBuilder};
-use modal_fake_server::{Builder, FakeModal, Images};
+use modal_client::{Client, ClientBuilder, Notice};
+use modal_fake_server::{FakeModal, Images};
 
-use super::exit::Usage;
+use super::{console::note, exit::Usage};
+use crate::waiting;
 
 /// The flags that choose between Modal and the embedded fake.
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -64,8 +65,13 @@ impl Target {
             ImageSource::Host => Images::Host,
             ImageSource::Pull => Images::Pull,
         };
-        let builder = environment.into_iter().fold(FakeModal::builder(), Builder::environment);
-        let builder = self.host_ports.iter().copied().fold(builder, Builder::host_port);
+        let mut builder = FakeModal::builder();
+        if let Some(name) = environment {
+            builder = builder.environment(name);
+        }
+        for &port in &self.host_ports {
+            builder = builder.host_port(port);
+        }
         let fake = builder.images(images).without_journal().start().await?;
         let client = build(Client::builder().vars(fake.vars()), environment)?;
         Ok(Connection { client, _fake: Some(fake) })
@@ -76,10 +82,19 @@ fn build(mut builder: ClientBuilder, environment: Option<&str>) -> Result<Client
     if let Some(name) = environment {
         builder = builder.environment(name);
     }
-    builder.build().map_err(|error| match error {
+    builder.on_notice(show).build().map_err(|error| match error {
         modal_client::Error::MissingCredentials => {
             anyhow!("{error}\n\nhint: with no account, `modalbox run --local` and `modalbox mcp --local` use a fake Modal")
         }
         error => error.into(),
     })
+}
+
+fn show(notice: &Notice) {
+    match notice {
+        Notice::Throttled { method, message, .. } => {
+            waiting::note(&format!("Modal, which is throttling {method}: {message}"));
+        }
+        notice => note(format_args!("warning: {notice}")),
+    }
 }

@@ -19,7 +19,7 @@ use super::{
     hook::REPORT_GRACE,
     images::{Images, without_sources},
 };
-use crate::{deadlines::CREATE_TIMEOUT, keep_alive::end_after};
+use crate::{deadlines::CREATE_TIMEOUT, keep_alive::end_after, waiting::noting};
 
 const OWNER_TAG: &str = "devbox.registry";
 const REPO_TAG: &str = "devbox.repo";
@@ -138,11 +138,11 @@ impl Engine {
     /// If this process dies during a hook, the box ends by itself once the hooks' time is up. A box
     /// that has ended already is a success.
     pub async fn terminate(&self, id: &str) -> Result<()> {
-        let devbox = self.find(id).await?;
+        let devbox = noting("Modal to answer", self.find(id)).await?;
         let guard = devbox.sandbox().clone().guard();
         let _only_one_caller = devbox.0.stopping.lock().await;
-        let failures = stop(&devbox).await;
-        guard.destroy().await?;
+        let failures = noting("the terminate hooks", stop(&devbox)).await;
+        noting("Modal to confirm that the box has ended", guard.destroy()).await?;
         self.0.boxes.lock().remove(id);
         self.0.created.lock().remove(id);
         combine(failures).with_context(|| format!("sandbox {id} was terminated, but not cleanly"))
@@ -175,7 +175,7 @@ impl Engine {
 
     /// Waits until each box whose start or end was interrupted has ended. Call it before exiting.
     pub async fn close(&self) -> Result<()> {
-        Ok(self.0.runtime.close().await?)
+        Ok(noting("Modal to finish cleaning up", self.0.runtime.close()).await?)
     }
 
     /// Logs in to Modal in the background, so that the first request need not wait for that.

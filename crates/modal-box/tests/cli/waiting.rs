@@ -1,6 +1,13 @@
 //! No wait is silent, and none is without an end.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use modal_fake_server::Fault;
@@ -12,7 +19,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::support::{World, finish, signal, until};
+use crate::support::{World, finish, ran, signal, until};
 
 const COMMANDS: [&[&str]; 7] = [
     &["stop", "box"],
@@ -115,4 +122,32 @@ async fn a_lock_that_another_process_holds_is_named() {
     assert_eq!(finish(impatient).await.status, Some(130));
     lock.unlock().unwrap();
     finish(patient).await.ok();
+}
+
+#[tokio::test]
+async fn a_throttled_create_is_named() {
+    let world = World::new().await;
+    let throttle = r#"{"kind": "throttle", "method": "SandboxCreate*", "retry_after_ms": 100}"#;
+    world.fault(Fault::from_json(throttle).unwrap().times(2));
+    world.run(&["run", "--", "true"]).await.fails(0, "Modal, which is throttling SandboxCreate");
+}
+
+#[tokio::test]
+async fn a_warning_from_modal_is_shown_once() {
+    let (world, listener) = (World::new().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    // The first calls fail in a way that is retried, so that the warning comes many times.
+    let calls = Arc::new(AtomicUsize::new(0));
+    let reply = async move || {
+        let status = if calls.fetch_add(1, Ordering::Relaxed) < 8 { "14" } else { "7" };
+        let warning = ("x-modal-warning", "this%20client%20is%20old");
+        [("content-type", "application/grpc"), ("grpc-status", status), warning]
+    };
+    tokio::spawn(axum::serve(listener, axum::Router::new().fallback(reply)).into_future());
+    let ran = ran(world.modalbox(&["list"]).env("MODAL_SERVER_URL", url)).await;
+    assert_eq!(
+        ran.stderr.matches("warning: Modal says: this client is old").count(),
+        1,
+        "{ran:#?}"
+    );
 }

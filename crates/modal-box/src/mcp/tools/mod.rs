@@ -67,6 +67,7 @@ fn pipeline_errors(output: &Output) -> String {
 /// A tool's `file_path`, made absolute from the box's working directory.
 fn file_path(devbox: &DevBox, path: &str) -> Result<String> {
     ensure!(path.len() <= MAX_PATH_BYTES, "file_path is longer than {MAX_PATH_BYTES} bytes");
+    ensure!(!path.starts_with("~/"), "no shell expands the ~ in file_path; write the path in full");
     Ok(devbox.resolve(path))
 }
 

@@ -46,15 +46,29 @@ async fn read(engine: Engine, call: Read) -> Result<String> {
         let output = succeed(command).await?;
         let problem = pipeline_errors(&output);
         ensure!(problem.is_empty(), problem);
-        let (text, style) =
-            (number_lines(&output.stdout, offset, limit)?, TextStyle::of(&output.stdout));
+        let lines = number_lines(&output.stdout, offset, limit)?;
         // A later part of the file may have a byte-order mark before it.
-        if !style.is_plain() || offset > 1 {
+        if offset > 1 || !TextStyle::of(&output.stdout).is_plain() {
             devbox.note_hidden_style(&path);
         }
-        Ok(if style.is_plain() { text } else { format!("[it has {style}, not shown]\n{text}") })
+        Ok(what_is_not_shown(&output.stdout) + &lines)
     };
     shown.await.with_context(|| format!("cannot read {path}"))
+}
+
+/// A line for each way in which the bytes differ from the text that the agent sees.
+fn what_is_not_shown(window: &[u8]) -> String {
+    let (style, mut notes) = (TextStyle::of(window), String::new());
+    if !style.is_plain() {
+        notes += &format!("[it has {style}, not shown]\n");
+    }
+    // A window that was cut may end within a character.
+    if str::from_utf8(window).is_err_and(|it| it.error_len().is_some() || window.len() <= MAX_BYTES)
+    {
+        notes +=
+            "[\u{FFFD} stands for bytes that are not UTF-8, which edit keeps and write loses]\n";
+    }
+    notes
 }
 
 fn number_lines(window: &[u8], offset: usize, limit: usize) -> Result<String> {

@@ -48,13 +48,13 @@ struct Search<'a> {
 }
 
 pub fn glob_tool() -> Tool {
-    let description = "Find files by name. Returns absolute paths, without what Git ignores.";
+    let description =
+        "Find files by name. Returns absolute paths, without what Git ignores if the box has Git.";
     Tool::new("glob", description, glob).read_only().closed_world()
 }
 
 pub fn grep_tool() -> Tool {
-    let description =
-        "Find lines in text files, skipping what Git ignores. Returns path:line:text.";
+    let description = "Find lines in text files, skipping what Git ignores if the box has Git. Returns path:line:text.";
     Tool::new("grep", description, grep).read_only().closed_world()
 }
 

@@ -63,6 +63,7 @@ async fn read_names_what_it_cannot_show(_: &World, agent: &Agent) {
         ("/work/pipe", "not a regular file"),
         ("/work/binary", "binary"),
         ("/work/wide", "UTF-16"),
+        ("~/a", "write the path in full"),
         (&"/a".repeat(2049), "longer than 4096 bytes"),
     ] {
         assert_has(agent.error("read", json!({ "file_path": path })).await, cause);
@@ -94,10 +95,10 @@ async fn links_and_modes_survive_a_change(_: &World, agent: &Agent) {
 async fn a_windows_file_reads_and_edits_like_any_other(_: &World, agent: &Agent) {
     agent.bash(r"printf '\357\273\277one\r\ntwo\r\ncaf\351' > f").await;
     let shown = agent.ok("read", json!({ "file_path": "/work/f" })).await;
-    assert_eq!(
-        shown,
-        "[it has a byte-order mark and CRLF line ends, not shown]\n     1\tone\n     2\ttwo\n     3\tcaf\u{FFFD}"
-    );
+    let [style, encoding, lines] = shown.splitn(3, '\n').collect::<Vec<_>>()[..] else { panic!() };
+    assert_eq!(style, "[it has a byte-order mark and CRLF line ends, not shown]");
+    assert_has(encoding, "not UTF-8");
+    assert_eq!(lines, "     1\tone\n     2\ttwo\n     3\tcaf\u{FFFD}");
     agent.ok("edit", edit("/work/f", "one\ntwo", "1\n1.5\ntwo")).await;
     assert_eq!(agent.bash(r"printf '\357\273\2771\r\n1.5\r\ntwo\r\ncaf\351' | cmp - f").await, "");
 }
