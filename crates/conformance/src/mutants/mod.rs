@@ -1,10 +1,10 @@
 //! Shows that the properties can fail. Each mutant is a fault put into a scratch copy of the
-//! client's source, which must compile and must then break the property that it names.
+//! client's source, which must compile and must then fail the check that it names.
 
 mod list;
 mod scratch;
 
-use std::{fs, path::Path, time::Instant};
+use std::{fmt, fs, path::Path, time::Instant};
 
 use anyhow::{Context, Result, ensure};
 pub use list::MUTANTS;
@@ -19,12 +19,48 @@ const CLIENT_SOURCE: &str = "crates/modal-client/src";
 pub struct Mutant {
     /// What the client then does wrong.
     pub name: &'static str,
-    /// The property that must notice.
-    pub breaks: Property,
+    /// What must notice.
+    pub caught_by: Check,
     file: &'static str,
     /// Text that occurs once in the file.
     from: &'static str,
     to: &'static str,
+}
+
+/// What holds the client to a promise.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Check {
+    /// A property of the model, whose commands are scripted.
+    Model(Property),
+    /// The client's test of commands' limits whose name holds this. It runs real processes.
+    Test(&'static str),
+}
+
+impl Check {
+    fn arguments(self) -> Vec<String> {
+        match self {
+            Self::Model(property) => {
+                ["model", "--no-shrink", "--property", &property.to_string()].map(Into::into).into()
+            }
+            Self::Test(name) => vec![name.into()],
+        }
+    }
+
+    fn sign_of_failure(self) -> String {
+        match self {
+            Self::Model(property) => model::broken(property),
+            Self::Test(_) => "FAILED. 0 passed; 1 failed".into(),
+        }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Model(property) => property.fmt(f),
+            Self::Test(_) => f.pad("command_limits"),
+        }
+    }
 }
 
 /// Tries the mutants whose name holds `filter`, and prints a row for each. Returns whether there
@@ -35,10 +71,10 @@ pub fn run(filter: &str) -> Result<bool> {
     for mutant in MUTANTS.iter().filter(|mutant| mutant.name.contains(filter)) {
         let started = Instant::now();
         let result = mutant.catch(&scratch);
-        let (Mutant { name, breaks, .. }, secs) = (mutant, started.elapsed().as_secs());
+        let (Mutant { name, caught_by, .. }, secs) = (mutant, started.elapsed().as_secs());
         match &result {
-            Ok(when) => println!("{name:<44}{breaks:<20}{secs:>3} s  caught {when}"),
-            Err(error) => println!("{name:<44}{breaks:<20}{secs:>3} s  NOT CAUGHT: {error:#}"),
+            Ok(when) => println!("{name:<44}{caught_by:<20}{secs:>3} s  caught {when}"),
+            Err(error) => println!("{name:<44}{caught_by:<20}{secs:>3} s  NOT CAUGHT: {error:#}"),
         }
         tried += 1;
         caught += usize::from(result.is_ok());
@@ -52,15 +88,21 @@ impl Mutant {
         let path = scratch.path().join(CLIENT_SOURCE).join(self.file);
         let original = fs::read_to_string(&path).with_context(|| self.file)?;
         fs::write(&path, self.apply(&original)?)?;
-        let built = scratch.build();
+        let built = match self.caught_by {
+            Check::Model(_) => scratch.build_model(),
+            Check::Test(_) => scratch.build_tests(),
+        };
         fs::write(&path, original)?;
 
-        let property = self.breaks.to_string();
-        let run = built?.args(["model", "--no-shrink", "--property", &property]).output()?;
-        let report = String::from_utf8_lossy(&run.stdout);
         // A crash, or an error in the harness, is no catch.
-        ensure!(report.contains(&model::broken(self.breaks)), "{} ({})", report.trim(), run.status);
-        Ok(report.lines().next().unwrap_or_default().trim_start_matches("FAILED ").into())
+        let (mut program, sign) = (built?, self.caught_by.sign_of_failure());
+        let run = program.args(self.caught_by.arguments()).output()?;
+        let report = String::from_utf8_lossy(&run.stdout);
+        ensure!(report.contains(&sign), "{} ({})", report.trim(), run.status);
+        Ok(match self.caught_by {
+            Check::Model(_) => report.lines().next().unwrap_or_default().replace("FAILED ", ""),
+            Check::Test(name) => format!("by {name}"),
+        })
     }
 
     fn apply(&self, source: &str) -> Result<String> {
@@ -98,7 +140,10 @@ mod tests {
     #[test]
     fn every_property_has_a_mutant() {
         for property in Property::value_variants() {
-            assert!(MUTANTS.iter().any(|mutant| mutant.breaks == *property), "{property}");
+            assert!(
+                MUTANTS.iter().any(|mutant| mutant.caught_by == Check::Model(*property)),
+                "{property}"
+            );
         }
     }
 }

@@ -48,6 +48,9 @@ impl Scratch {
         let package = path.join("crates/conformance");
         fs::create_dir_all(package.join("examples"))?;
         fs::rename(package.join("src/main.rs"), package.join("examples/mutant.rs"))?;
+        // Only the tests that mutants name, since they are built once for each.
+        let tests = "#[macro_use]\nmod support;\nmod command_limits;\n";
+        fs::write(path.join("crates/modal-client/tests/client/main.rs"), tests)?;
         Ok(Self { original, path, _lock: lock })
     }
 
@@ -56,17 +59,28 @@ impl Scratch {
     }
 
     /// Builds this program from the copy.
-    pub fn build(&self) -> Result<Command> {
+    pub fn build_model(&self) -> Result<Command> {
+        self.build(["--example", "mutant"])
+    }
+
+    /// Builds the client's tests of commands' limits from the copy.
+    pub fn build_tests(&self) -> Result<Command> {
+        self.build(["--test", "client"])
+    }
+
+    fn build(&self, target: [&str; 2]) -> Result<Command> {
         let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
         cargo
             .current_dir(&self.original)
-            .args(["build", "--quiet", "--offline", "--workspace", "--example", "mutant"])
+            .args(["build", "--quiet", "--offline", "--workspace"])
+            .args(target)
             .args(["--message-format", "json-render-diagnostics", "--manifest-path"])
             .arg(self.path.join("Cargo.toml"))
             .args(SETTINGS.iter().flat_map(|setting| ["--config", setting]));
         let messages = output(&mut cargo).context("it does not compile")?;
         let program = (messages.lines())
             .filter_map(|line| serde_json::from_str::<Value>(line).ok())
+            .filter(|message| message["target"]["name"] == target[1])
             .find_map(|message| message["executable"].as_str().map(Command::new));
         program.context("cargo built no program")
     }

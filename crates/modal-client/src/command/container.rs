@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use super::{gate::Gate, kill::Kills};
 use crate::{Child, Command, CommandId, Operation, Result, check, command, handle::Handle};
 
 /// Where commands run. Every kind of sandbox handle dereferences to one.
@@ -13,7 +14,8 @@ pub struct Container {
     /// What applies to a command that sets no timeout, and no cap on its output.
     pub(crate) exec_timeout: Option<Duration>,
     pub(crate) max_output: usize,
-    pub(crate) kills: Arc<super::Kills>,
+    pub(super) kills: Arc<Kills>,
+    pub(super) gate: Arc<Gate>,
 }
 
 impl Container {
@@ -24,6 +26,7 @@ impl Container {
             exec_timeout: None,
             max_output: 1 << 30,
             kills: Arc::default(),
+            gate: Arc::default(),
         }
     }
 

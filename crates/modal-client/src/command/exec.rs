@@ -72,6 +72,8 @@ pub(crate) struct Exec {
     pub timeout: Option<Duration>,
     pub(super) deadline: Option<Instant>,
     start: Mutex<Start>,
+    pub(super) is_killer: bool,
+    pub(super) is_repeatable: bool,
     pub(super) streams: Streams,
     outcome: Cached<Outcome>,
     /// Cancelled once the outcome is known.
@@ -82,9 +84,20 @@ impl Exec {
     /// The timeout counts from now.
     pub fn new(container: Container, id: CommandId, timeout: Option<Duration>) -> Self {
         let deadline = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-        let (streams, outcome, ended) = Default::default();
+        let (is_killer, is_repeatable, streams, outcome, ended) = Default::default();
         let start = Mutex::new(Start::Unsent);
-        Self { container, id, timeout, deadline, start, streams, outcome, ended }
+        Self {
+            container,
+            id,
+            timeout,
+            deadline,
+            start,
+            is_killer,
+            is_repeatable,
+            streams,
+            outcome,
+            ended,
+        }
     }
 
     pub(super) fn start(&self) -> Start {
@@ -93,6 +106,19 @@ impl Exec {
 
     pub(super) fn note_start(&self, start: Start) {
         *self.start.lock() = start;
+    }
+
+    /// Keeps an error from inviting a second run of a command that may have started.
+    pub(super) fn unless_safe_to_repeat(&self, error: Error) -> Error {
+        let may_have_started = match self.start() {
+            Start::Unsent => false,
+            Start::Sent => !matches!(error, Error::Throttled(_)),
+            Start::Confirmed => true,
+        };
+        if self.is_repeatable || !may_have_started || !error.is_retryable() {
+            return error;
+        }
+        Error::OutcomeUnknown { command_id: self.id.to_string(), cause: Box::new(error) }
     }
 
     pub fn is_past_deadline(&self) -> bool {
@@ -163,7 +189,9 @@ impl Exec {
             None => Some(self.await_exit().await),
         };
         let outcome = match exit {
-            Some(Ok((outcome, reason))) => self.explain(outcome, reason).await,
+            Some(Ok((outcome, reason))) => {
+                self.unless_replaced(self.explain(outcome, reason).await).await
+            }
             Some(Err(error)) => Outcome::SandboxLost(lost_sandbox(error)?),
             None => Outcome::TimedOut,
         };
@@ -172,6 +200,19 @@ impl Exec {
             let _ = timeout(KILL_GRACE, kill::in_background(self.clone(), Victims::All)).await;
         }
         Ok(outcome)
+    }
+
+    /// A command that ends during a renewal may have written after the snapshot, and in vain.
+    async fn unless_replaced(&self, outcome: Outcome) -> Outcome {
+        if self.is_killer || !matches!(outcome, Outcome::Exited(_)) {
+            return outcome;
+        }
+        let left = self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now());
+        match timeout(left, self.container.was_replaced()).await {
+            Ok(false) => outcome,
+            Ok(true) => Outcome::SandboxLost(SandboxEnd::Terminated),
+            Err(_) => Outcome::TimedOut,
+        }
     }
 
     async fn await_exit(&self) -> Result<(Outcome, TaskExecStopReason)> {

@@ -99,7 +99,7 @@ fn run(
         Victims::StreamHolders => "holders",
     };
     let mut killer = container.helper_script(include_str!("kill.sh")).arg(victims).args(marks);
-    killer.is_killer = true;
+    (killer.is_killer, killer.is_repeatable) = (true, true);
     let run = async { killer.max_output(1 << 20).spawn().await?.wait_with_output().await };
     container.handle.session.within(Operation::Kill, RUN_TIMEOUT, run).boxed()
 }

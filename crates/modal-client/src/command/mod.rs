@@ -4,6 +4,7 @@ mod child;
 mod container;
 mod exec;
 mod feed;
+mod gate;
 mod kill;
 mod killer;
 mod output;
@@ -21,7 +22,7 @@ pub(crate) use child::attach;
 pub use container::Container;
 pub use exec::CommandId;
 use futures_util::future::BoxFuture;
-pub(crate) use kill::Kills;
+pub(crate) use gate::ClosedGate;
 use modal_proto::router::{TaskExecStartRequest, TaskExecStderrConfig, TaskExecStdoutConfig};
 pub use output::{Captured, Output};
 pub use pty::{Pty, Terminal};
@@ -54,6 +55,8 @@ pub struct Command {
     kill_on_drop: bool,
     /// The command that kills others is never killed, or an outage would breed them without end.
     is_killer: bool,
+    /// Whether running it twice does no harm, so that a failure can stay retryable.
+    pub(crate) is_repeatable: bool,
     /// Found while building, and reported when the command is run.
     problem: Option<Error>,
 }
@@ -74,6 +77,7 @@ impl Command {
             discard_output: false,
             kill_on_drop: false,
             is_killer: false,
+            is_repeatable: false,
             problem,
         }
     }
@@ -185,7 +189,12 @@ impl Command {
 
     async fn start(mut self) -> Result<Child> {
         let mut request = self.request()?;
-        let exec = Arc::new(Exec::new(self.container.clone(), CommandId::random(), self.timeout));
+        if !self.is_killer {
+            self.container.pass_gate()?;
+        }
+        let mut exec = Exec::new(self.container.clone(), CommandId::random(), self.timeout);
+        (exec.is_killer, exec.is_repeatable) = (self.is_killer, self.is_repeatable);
+        let exec = Arc::new(exec);
         request.exec_id = exec.id.on_wire().into();
         let handle = &self.container.handle;
         let budget = self.timeout.or(self.container.exec_timeout).unwrap_or(Duration::MAX);
@@ -210,7 +219,7 @@ impl Command {
                 if !error.is_retryable() {
                     guard.disarm();
                 }
-                return Err(error);
+                return Err(exec.unless_safe_to_repeat(error));
             }
         }
         if !self.kill_on_drop {
@@ -227,7 +236,9 @@ impl Command {
     /// Stdin is empty unless [`input`](Self::input) is set. Dropping the future kills the command.
     pub async fn output(mut self) -> Result<Output> {
         self.timeout = self.timeout.or(self.container.exec_timeout);
-        self.kill_on_drop().spawn().await?.wait_with_output().await
+        let child = self.kill_on_drop().spawn().await?;
+        let exec = child.exec.clone();
+        child.wait_with_output().await.map_err(|error| exec.unless_safe_to_repeat(error))
     }
 
     /// Like [`output`](Self::output), with the output thrown away.

@@ -137,6 +137,24 @@ pub enum Error {
         stderr: String,
     },
 
+    /// The connection failed after a command may have started, so running it again may run it
+    /// twice. The client goes on trying to kill it.
+    #[error("command {command_id} may have run, and its outcome is unknown: {cause}")]
+    OutcomeUnknown {
+        /// The command.
+        command_id: String,
+        /// What failed.
+        #[source]
+        cause: Box<Error>,
+    },
+
+    /// The sandbox's files are moving to a new one, which would lack the effects of this call.
+    #[error("sandbox {sandbox_id} is being renewed; use the handle that the renewal returns")]
+    Renewing {
+        /// The sandbox.
+        sandbox_id: String,
+    },
+
     /// A command was still running after an attempt to kill it.
     #[error("could not kill command {command_id}: {problem}; ending the sandbox will stop it")]
     #[non_exhaustive]
@@ -247,6 +265,7 @@ impl Error {
             | Self::LimitReached(rpc)
             | Self::Rejected(rpc)
             | Self::Unavailable(rpc) => Some(rpc),
+            Self::OutcomeUnknown { cause, .. } => cause.rpc(),
             _ => None,
         }
     }

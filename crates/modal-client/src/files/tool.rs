@@ -112,6 +112,7 @@ impl Files {
     ) -> Result<Tool> {
         check::absolute("path", path)?;
         let Self { container, timeout, stall_timeout, .. } = self.clone();
+        command.is_repeatable = true;
         if let Some(timeout) = timeout {
             command = command.timeout(timeout);
         }

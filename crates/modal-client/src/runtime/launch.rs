@@ -10,7 +10,7 @@ use futures_util::{FutureExt, StreamExt, future::BoxFuture, stream};
 use tokio::time::Instant;
 use tokio_stream::Stream;
 
-use super::{OwnedSandbox, Runtime};
+use super::{OwnedSandbox, Runtime, renewal::Renewal};
 use crate::{
     Error, Lifetime, Operation, Result, SandboxOptions, Tags, check, sandbox,
     sandbox::{Unclaimed, docker},
@@ -38,7 +38,7 @@ struct Launched {
     sandbox: Unclaimed,
     tags: Tags,
     asked: SandboxOptions,
-    replaces: Option<OwnedSandbox>,
+    renewal: Option<Renewal>,
 }
 
 impl Launch {
@@ -138,10 +138,11 @@ impl Launch {
             return Err(Error::invalid("lifetime", "it is longer than the runtime's"));
         }
         let started = Instant::now();
+        let mut renewal = None;
         let create = async {
-            if let Some(old) = &replaces {
+            if let Some(old) = replaces {
                 options.check(lifetime)?;
-                options.image = old.hand_over(options.has_volumes(), timeout).await?;
+                renewal = Some(Renewal::begin(old, &mut options, lifetime, timeout).await?);
             }
             let charge = || runtime.0.budget.charge(&options, lifetime.into());
             let sandbox =
@@ -159,14 +160,16 @@ impl Launch {
             Ok(sandbox)
         };
         let sandbox = runtime.session().within(Operation::Launch, timeout, create).await?;
-        Ok(Launched { runtime, sandbox, tags: options.tags, asked, replaces })
+        Ok(Launched { runtime, sandbox, tags: options.tags, asked, renewal })
     }
 }
 
 impl Launched {
     fn claim(self) -> OwnedSandbox {
         // Not before now: a launch that is dropped must leave the old sandbox running.
-        drop(self.replaces.map(OwnedSandbox::guard));
+        if let Some(renewal) = self.renewal {
+            renewal.finish();
+        }
         self.runtime.0.recent.add(self.sandbox.id());
         let mut sandbox = self.runtime.adopt(self.sandbox.claim(), self.tags);
         sandbox.launched_with = Some(Arc::new(self.asked));

@@ -8,6 +8,7 @@ mod launch;
 mod owned;
 mod owner;
 mod recent;
+mod renewal;
 
 use std::sync::Arc;
 

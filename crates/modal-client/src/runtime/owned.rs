@@ -1,13 +1,11 @@
 //! A handle that proves ownership.
 
-use std::{fmt, ops::Deref, sync::Arc, time::Duration};
+use std::{fmt, ops::Deref, sync::Arc};
 
 use bytes::Bytes;
 
 use super::{Launch, Runtime, SandboxGuard, owner::Check};
-use crate::{
-    Container, Error, Image, Operation, Result, Sandbox, SandboxEnd, SandboxOptions, Tags,
-};
+use crate::{Container, Error, Operation, Result, Sandbox, SandboxEnd, SandboxOptions, Tags};
 
 /// A sandbox that a [`Runtime`] launched, or checked to be its own.
 ///
@@ -116,7 +114,12 @@ impl OwnedSandbox {
     ///
     /// Once the new one is returned, this one is destroyed in the background. Until then, and after
     /// any failure, it runs on. Its options carry over, with the network limits that this handle
-    /// last set. Its processes, sidecars, mounted images, name and later writes do not.
+    /// last set. Its processes, sidecars, mounted images, and name do not.
+    ///
+    /// So that no write is lost, this handle and its clones refuse commands and file operations
+    /// from the snapshot on, with [`Error::Renewing`]. One that was already running and ends
+    /// meanwhile reports a lost sandbox. A volume that is in use cannot be committed, which fails
+    /// the renewal. The snapshot expires with the new sandbox's lifetime.
     ///
     /// Modal does not tell a sandbox's options, so a handle that was found or attached refuses,
     /// and takes [`renew_with`](Self::renew_with).
@@ -148,19 +151,6 @@ impl OwnedSandbox {
             options
         };
         self.runtime.launch().configure(options).configure(relabel).replacing(self.clone())
-    }
-
-    /// The files for its successor.
-    pub(super) async fn hand_over(&self, has_volumes: bool, timeout: Duration) -> Result<Image> {
-        self.runtime.check(&self.sandbox, Check::Owner).await?;
-        if has_volumes {
-            // Commits its writes. Modal refuses for a volume in use, and commits that at the end.
-            match self.reload_volumes().await {
-                Err(Error::Rejected(why)) => tracing::warn!(%why, "volumes were not committed"),
-                result => result?,
-            }
-        }
-        self.snapshot().timeout(timeout).await
     }
 
     /// Ends the sandbox, as [`Runtime::destroy`] does.

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use modal_client::{Command, Error, Image, Outcome, Pty, Sandbox};
+use modal_client::{Client, Command, Error, Image, Outcome, Pty, RetryPolicy, Sandbox};
 use modal_fake_server::{Fault, Script};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
 use crate::support::{Modal, eventually, sh, succeeds};
 
+/// Far longer than a timeout is ever held back.
+const PATIENCE: Duration = Duration::from_secs(20);
 const RESET_PATH: &str = "rm -f /etc/profile; echo 'PATH=/profile:/usr/bin:/bin' > /etc/profile";
 
 /// Whether a process has this word among its arguments.
@@ -63,23 +65,27 @@ async fn a_timeout_kills_only_what_holds_the_streams_of_a_finished_command() {
     let sandbox = modal.sandbox().await;
     let script = "sleep 601 > /tmp/log 2>&1 & sleep 602 2>&1 | cat > /dev/null 2>&1 & \
         sleep 603 & echo done";
-    let collected = with_enough_time(async |limit| {
+    let output = with_enough_time(async |limit| {
         let output = sandbox.script(script).timeout(limit).output().await.ok()?;
-        (output.outcome != Outcome::TimedOut).then_some(output)
+        (output.outcome != Outcome::TimedOut || output.was_held_open()).then_some(output)
     });
+    let output = output.await;
+    let collected = (output.outcome.clone(), output.stdout.to_string(), output.was_held_open());
+    assert_eq!(collected, (Outcome::Exited(0), "done\n".into(), true));
+    sandbox.confirm_kills().await.unwrap();
+    assert!(!runs(&sandbox, "603").await);
+    assert!(runs(&sandbox, "601").await && runs(&sandbox, "602").await);
+
     let streamed = with_enough_time(async |limit| {
         let mut child = sandbox.script(script).timeout(limit).spawn().await.ok()?;
         let mut text = String::new();
-        child.stdout.take()?.read_to_string(&mut text).await.ok()?;
+        let mut stdout = child.stdout.take()?;
+        let read = tokio::time::timeout(limit + PATIENCE, stdout.read_to_string(&mut text));
+        read.await.expect("the read never ended").ok()?;
         let outcome = child.wait().await.unwrap();
         (outcome != Outcome::TimedOut).then_some((outcome, text, child.was_held_open()))
     });
-    let (output, streamed) = tokio::join!(collected, streamed);
-    let collected = (output.outcome.clone(), output.stdout.to_string(), output.was_held_open());
-    assert_eq!(collected, (Outcome::Exited(0), "done\n".into(), true));
-    assert_eq!(streamed, collected);
-    eventually(async || !runs(&sandbox, "603").await).await;
-    assert!(runs(&sandbox, "601").await && runs(&sandbox, "602").await);
+    assert_eq!(streamed.await, collected);
 }
 
 #[tokio::test]
@@ -88,7 +94,8 @@ async fn a_holder_that_cannot_be_found_does_not_hold_up_the_read() {
     let sandbox = modal.sandbox().await;
     let output = with_enough_time(async |limit| {
         let command = sandbox.script("env -i sleep 600 & echo done").timeout(limit);
-        command.output().await.ok().filter(|output| output.outcome != Outcome::TimedOut)
+        let output = tokio::time::timeout(limit + PATIENCE, command.output()).await;
+        output.expect("the read never ended").ok().filter(|it| it.outcome != Outcome::TimedOut)
     });
     let output = output.await;
     assert!(output.success() && output.was_held_open() && output.stdout == "done\n", "{output:?}");
@@ -103,6 +110,22 @@ async fn a_command_that_may_have_started_times_out_and_is_no_retryable_error() {
     let command = sandbox.command("sleep").arg("600").timeout(Duration::from_secs(1));
     assert_eq!(command.output().await.unwrap().outcome, Outcome::TimedOut);
     assert!(modal.fake.unfired_faults().is_empty());
+}
+
+#[tokio::test]
+async fn an_outage_does_not_invite_a_second_run() {
+    let modal = Modal::start().await;
+    let retry = RetryPolicy { max_retries: 0, ..RetryPolicy::default() };
+    let client = Client::builder().vars(modal.fake.vars()).retry(retry).build().unwrap();
+    let sandbox = client.sandbox(modal.sandbox().await.id()).unwrap();
+    sh(&sandbox, "true").await;
+    for method in ["TaskExecStart", "TaskExecWait"] {
+        modal.fault(Fault::lose_reply(method));
+        let error = sandbox.command("true").output().await.unwrap_err();
+        assert!(matches!(error, Error::OutcomeUnknown { .. }) && !error.is_retryable(), "{error}");
+        assert!(sandbox.files().stat("/").await.unwrap_err().is_retryable());
+        modal.fake.clear_faults();
+    }
 }
 
 #[tokio::test]

@@ -112,6 +112,38 @@ async fn a_renewal_that_fails_or_is_dropped_leaves_only_the_old_sandbox() {
     }
     runtime.close().await.unwrap();
     assert_eq!(modal.fake.running().iter().map(|it| &it.id).collect::<Vec<_>>(), [old.id()]);
+    assert_eq!(modal.count("ImageDelete"), 2, "each snapshot that was taken is deleted");
+    sh(&old, "true").await;
+}
+
+#[tokio::test]
+async fn a_renewal_loses_no_write_and_its_snapshot_expires_with_its_use() {
+    let modal = Modal::start().await;
+    let old = modal.runtime().launch().await.unwrap();
+    let mut late = old.script("cat > /late").spawn().await.unwrap();
+    modal.fault(Fault::hang("SandboxCreateV2").times(1));
+    let mut renewal = old.renew().into_future();
+    tokio::select! {
+        result = &mut renewal => panic!("it returned {result:?}"),
+        () = eventually(async || modal.fake.unfired_faults().is_empty()) => {}
+    }
+    refused!(old.clone().files().write("/lost", "").await, Error::Renewing { .. });
+    refused!(old.command("true").status().await, Error::Renewing { .. });
+    refused!(old.renew().await, Error::Renewing { .. });
+    drop(renewal);
+    old.files().write("/kept", "").await.unwrap();
+
+    modal.fault(Fault::delay("SandboxCreateV2", Duration::from_millis(500)).times(1));
+    let finish_late = async {
+        eventually(async || modal.fake.unfired_faults().is_empty()).await;
+        late.wait().await.unwrap()
+    };
+    let (new, outcome) = tokio::join!(old.renew(), finish_late);
+    assert_eq!(outcome, modal_client::Outcome::SandboxLost(SandboxEnd::Terminated));
+    refused!(old.files().write("/lost", "").await, Error::SandboxGone { .. });
+    sh(&new.unwrap(), "test -e /kept").await;
+    let ttl = modal.request("TaskSnapshotFilesystem")["ttl_seconds"].to_string();
+    assert_eq!(ttl.trim_matches('"'), "720", "the lifetime and the launch's deadline");
 }
 
 #[tokio::test]
@@ -129,6 +161,8 @@ async fn a_found_handle_renews_only_with_stated_options_and_sees_the_volumes_las
 
     let mut busy = new.script("cd /v; echo in; exec sleep 600").spawn().await.unwrap();
     busy.stdout.as_mut().unwrap().chunk().await.unwrap();
+    refused!(new.renew().await, Error::Rejected(_));
+    busy.kill().await.unwrap();
     assert_eq!(sh(&new.renew().await.unwrap(), "cat /v/a").await, "1\n");
 }
 
