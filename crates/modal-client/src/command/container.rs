@@ -14,8 +14,8 @@ pub struct Container {
     /// What applies to a command that sets no timeout, and no cap on its output.
     pub(crate) exec_timeout: Option<Duration>,
     pub(crate) max_output: usize,
-    pub(super) kills: Arc<Kills>,
-    pub(super) gate: Arc<Gate>,
+    pub(crate) kills: Arc<Kills>,
+    pub(crate) gate: Arc<Gate>,
 }
 
 impl Container {
