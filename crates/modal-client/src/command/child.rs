@@ -10,7 +10,7 @@ use super::{
     exec::{Exec, Start, lost_sandbox},
     kill::KillOnDrop,
     output::Collector,
-    stdin::{Pipe, Target},
+    stdin::{Pipe, Recipient},
 };
 use crate::{Container, Operation, Result};
 
@@ -48,7 +48,7 @@ impl Child {
         has_output: bool,
         guard: KillOnDrop,
     ) -> Self {
-        let pipe = Pipe::new(Target::Command(exec.clone()), 0);
+        let pipe = Pipe::new(Recipient::Command(exec.clone()), 0);
         let mut child = Self::new(exec, max_output, has_output, guard);
         match input {
             Some(bytes) => pipe.send_whole(bytes),
@@ -147,7 +147,7 @@ impl Child {
     pub async fn reopen_stdin(&mut self) -> Result<ChildStdin> {
         let status = self.exec.stdin_status();
         let status = self.exec.container.within_exec_timeout(Operation::Attach, status).await?;
-        let pipe = Pipe::new(Target::Command(self.exec.clone()), status.num_bytes_written);
+        let pipe = Pipe::new(Recipient::Command(self.exec.clone()), status.num_bytes_written);
         Ok(ChildStdin::new(self.pipe.insert(pipe).clone()))
     }
 

@@ -37,12 +37,13 @@ pub struct ChildStdin {
     close_on_drop: bool,
 }
 
-pub(super) enum Target {
+/// The process whose stdin a pipe writes to.
+pub(super) enum Recipient {
     Command(Arc<Exec>),
     MainProcess(Arc<handle::Handle>),
 }
 
-impl Target {
+impl Recipient {
     /// `None` if the command has ended meanwhile.
     async fn write(&self, input: &Input) -> Option<Result<()>> {
         let exec = match self {
@@ -64,7 +65,7 @@ impl Target {
 
 /// The queue between a writer and the task that sends for it.
 pub(super) struct Pipe {
-    target: Target,
+    recipient: Recipient,
     runtime: Handle,
     state: Mutex<State>,
     failure: SetOnce<Error>,
@@ -86,9 +87,9 @@ struct State {
 }
 
 impl Pipe {
-    pub fn new(target: Target, offset: u64) -> Arc<Self> {
+    pub fn new(recipient: Recipient, offset: u64) -> Arc<Self> {
         let state = Mutex::new(State { offset, ..State::default() });
-        Arc::new(Self { target, runtime: Handle::current(), state, failure: SetOnce::new() })
+        Arc::new(Self { recipient, runtime: Handle::current(), state, failure: SetOnce::new() })
     }
 
     pub fn send_whole(self: &Arc<Self>, bytes: Bytes) {
@@ -118,7 +119,7 @@ impl Pipe {
         // Two buffers take turns, since fresh memory costs more than the copy into it.
         let mut spare = BytesMut::new();
         while let Some(request) = self.next_request(spare) {
-            let delivered = match self.target.write(&request).await {
+            let delivered = match self.recipient.write(&request).await {
                 Some(Ok(_)) => true,
                 Some(Err(error)) if !means_nobody_reads(&error) => {
                     let _ = self.failure.set(error);
@@ -137,7 +138,9 @@ impl Pipe {
 
     fn next_request(&self, spare: BytesMut) -> Option<Input> {
         let mut state = self.state.lock();
-        state.writer.take().into_iter().for_each(Waker::wake);
+        if let Some(writer) = state.writer.take() {
+            writer.wake();
+        }
         let data = match state.whole.len() {
             0 if state.queued.is_empty() => std::mem::take(&mut state.queued).freeze(),
             0 => std::mem::replace(&mut state.queued, spare).freeze(),
@@ -203,7 +206,7 @@ impl ChildStdin {
     }
 
     pub(crate) fn of_main_process(handle: Arc<handle::Handle>) -> Self {
-        Self::new(Pipe::new(Target::MainProcess(handle), 0))
+        Self::new(Pipe::new(Recipient::MainProcess(handle), 0))
     }
 
     pub(crate) fn stay_open_on_drop(&mut self) {

@@ -85,9 +85,10 @@ impl Container {
 
     async fn mount(&self, path: &str, image: &Image, key: Option<Key>) -> Result<()> {
         let (path, key) = (check::below_root("path", path)?, Key::on_wire(key)?);
-        let image_id = match image.is_scratch() {
-            true => String::new(),
-            false => image.existing_id(&self.handle.session).await?,
+        let image_id = if image.is_scratch() {
+            String::new()
+        } else {
+            image.existing_id(&self.handle.session).await?
         };
         let request = |task_id| TaskMountDirectoryRequest {
             task_id,
@@ -148,7 +149,9 @@ impl Snapshot {
             key,
         } = self;
         let key = Key::on_wire(key)?;
-        ttl.iter().try_for_each(|&ttl| check::positive("ttl", ttl))?;
+        if let Some(ttl) = ttl {
+            check::positive("ttl", ttl)?;
+        }
         let ttl_seconds = Some(ttl.map_or(NO_EXPIRY, |ttl| check::whole_secs(ttl).into()));
         // The same over all retries, so that they make one image.
         let snapshot_id = uuid::Uuid::new_v4().to_string();
