@@ -94,6 +94,7 @@ fn the_file_helpers_events() {
 fn the_file_helpers_refusals() {
     let sample = r#"{"error_kind":"NotFound","message":"it is not there"}"#;
     fuzz(&[sample], JSON_WORDS, |text| {
-        files::tool::complaint(&Outcome::Exited(1), text.as_bytes()).0 != std::io::ErrorKind::Other
+        files::tool::describe_failure(&Outcome::Exited(1), text.as_bytes()).0
+            != std::io::ErrorKind::Other
     });
 }

@@ -151,12 +151,12 @@ impl Child {
         Ok(ChildStdin::new(self.pipe.insert(pipe).clone()))
     }
 
-    /// Input that cannot be delivered is an error, or the command would wait for it for ever.
     /// Returns the guard that kills on drop, for a child that goes into another task.
     pub(crate) fn take_kill_on_drop(&mut self) -> impl Send + use<> {
         std::mem::replace(&mut self.guard, KillOnDrop::new(None))
     }
 
+    /// Input that cannot be delivered is an error, or the command would wait for it for ever.
     async fn outcome(&self) -> Result<Outcome> {
         let Some(pipe) = &self.pipe else { return self.exec.wait().await };
         tokio::select! {

@@ -164,6 +164,9 @@ impl Exec {
         if let Some(outcome) = self.known_outcome() {
             return Ok(Some(outcome));
         }
+        if self.start() != Start::Confirmed {
+            return self.wait().await.map(Some);
+        }
         let reply = self.ask_status().await?;
         let outcome = match reply.exit_status {
             None => return Ok(None),

@@ -21,14 +21,14 @@ use super::{exec::Exec, stdin::means_nobody_reads};
 use crate::{
     Error, Result,
     handle::Router,
-    local::Source,
+    local::UploadBody,
     transport::{Attempt, Retry, Setback, rpc},
 };
 
 impl Exec {
     /// Sends all of `source` and then the end of input, resuming after a break. If the source
     /// fails or the future is dropped, the input stays open, so a part never passes for the whole.
-    pub async fn stream_input(&self, source: Source) -> Result<()> {
+    pub async fn stream_input(&self, source: UploadBody) -> Result<()> {
         let unreadable = Arc::new(SetOnce::new());
         tokio::select! {
             biased;
@@ -52,7 +52,7 @@ impl Exec {
 
     async fn send_until_closed(
         &self,
-        source: &Source,
+        source: &UploadBody,
         unreadable: &Arc<SetOnce<Error>>,
     ) -> Result<()> {
         let handle = &self.container.handle;
@@ -65,7 +65,7 @@ impl Exec {
 /// The stream of input. Each attempt goes on from what the command has received.
 struct Feed<'a> {
     exec: &'a Exec,
-    source: &'a Source,
+    source: &'a UploadBody,
     unreadable: &'a Arc<SetOnce<Error>>,
     router: Router,
     /// Where the latest attempt began.
@@ -105,7 +105,7 @@ struct Payloads(BoxStream<'static, Payload>);
 impl Payloads {
     fn new(
         start: TaskExecStdinWriteStreamStart,
-        source: Source,
+        source: UploadBody,
         unreadable: Arc<SetOnce<Error>>,
     ) -> Self {
         let data = source.chunks(start.offset, u64::MAX).map(|chunk| chunk.map(Payload::Data));

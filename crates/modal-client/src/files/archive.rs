@@ -13,7 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{Files, Packer, Unpacked, Unpacker, by_path, pack::Archive};
 use crate::{
     Error, Operation, Result,
-    local::{self, Source},
+    local::{self, UploadBody},
 };
 
 const UNPACK: &str = include_str!("unpack.sh");
@@ -68,7 +68,10 @@ impl Files {
         }
         let to_pack = files.clone();
         let archive = local::blocking(move || pack_files(&to_pack).map_err(packing)).await?;
-        match self.shell(Operation::Upload, UNPACK, "/")?.feed(Source::Memory(archive.into())).await
+        match self
+            .shell(Operation::Upload, UNPACK, "/")?
+            .feed(UploadBody::Memory(archive.into()))
+            .await
         {
             Err(Error::File { kind: ErrorKind::Unsupported, .. }) => {}
             result => return result,
@@ -87,7 +90,7 @@ fn pack_files(files: &BTreeMap<String, Bytes>) -> io::Result<Vec<u8>> {
 }
 
 /// Into a temporary file, from which a broken transfer can resume.
-fn pack_dir(root: &Path) -> Result<Source> {
+fn pack_dir(root: &Path) -> Result<UploadBody> {
     let output = gzip(BufWriter::new(tempfile::tempfile().map_err(packing)?));
     let mut packer = Packer::new(root, output).map_err(Error::reading(root))?;
     for found in local::walk(root, false, |_| true)? {
@@ -96,7 +99,7 @@ fn pack_dir(root: &Path) -> Result<Source> {
     }
     let file = (packer.finish().and_then(GzEncoder::finish))
         .and_then(|buffered| Ok(buffered.into_inner()?));
-    Ok(Source::file(file.map_err(packing)?, root.into()))
+    Ok(UploadBody::file(file.map_err(packing)?, root.into()))
 }
 
 fn gzip<W: Write>(output: W) -> GzEncoder<W> {

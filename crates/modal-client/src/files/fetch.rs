@@ -6,7 +6,7 @@ use futures_util::{StreamExt, stream};
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Files, tool::Task};
+use super::{Files, tool::FileOperation};
 use crate::{Error, Operation, Outcome, Output, Result};
 
 const SCRIPT: &str = include_str!("fetch.sh");
@@ -101,28 +101,28 @@ impl Files {
         let exec = child.exec.clone();
         let mut output = std::pin::pin!(child.wait_with_output());
         if let Some(output) = stop.run_until_cancelled(&mut output).await {
-            return judge(&tool.task, &output?, url);
+            return judge(&tool.file_operation, &output?, url);
         }
         // Otherwise it could write again after its parts are removed.
         exec.kill().await?;
-        Err(tool.task.error(ErrorKind::Interrupted, "it was cancelled"))
+        Err(tool.file_operation.error(ErrorKind::Interrupted, "it was cancelled"))
     }
 }
 
 /// Errors name only the host, since a path can be a credential too.
-fn judge(task: &Task, output: &Output, url: &str) -> Result<()> {
+fn judge(operation: &FileOperation, output: &Output, url: &str) -> Result<()> {
     let host = host(url).unwrap_or_default();
     let statuses = output.stdout.text();
     let refusal = statuses.lines().find_map(|line| Some((line, final_refusal(line)?)));
-    match (refusal, task.judge(output)) {
+    match (refusal, operation.judge(output)) {
         (Some((status, kind)), _) if output.outcome == Outcome::Exited(1) => {
-            Err(task.error(kind, format!("{host} answered {status}")))
+            Err(operation.error(kind, format!("{host} answered {status}")))
         }
         (_, Err(Error::File { kind, message, .. })) => {
             let secrets = url.split(['?', '&', '@']).skip(1).filter(|part| part.len() > 8);
             let hide = |text: String, secret| text.replace(secret, "[redacted]");
             let message = secrets.fold(message.replace(url, &host), hide);
-            Err(task.error(kind, format!("from {host}: {message}")))
+            Err(operation.error(kind, format!("from {host}: {message}")))
         }
         (_, result) => result,
     }

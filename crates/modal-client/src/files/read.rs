@@ -26,9 +26,10 @@ impl Files {
     /// A whole file, which must be UTF-8.
     pub async fn read_to_string(&self, path: &str) -> Result<String> {
         let tool = self.helper(Request::ReadFile { path })?;
-        let task = tool.task.clone();
-        String::from_utf8(tool.output().await?)
-            .map_err(|_| task.error(ErrorKind::InvalidData, "it is not UTF-8; read it as bytes"))
+        let operation = tool.file_operation.clone();
+        String::from_utf8(tool.output().await?).map_err(|_| {
+            operation.error(ErrorKind::InvalidData, "it is not UTF-8; read it as bytes")
+        })
     }
 
     /// Opens a file, to be read in constant memory. Modal serves files of up to 5 GiB.

@@ -16,13 +16,13 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Files;
 use crate::{
     Child, ChildOutput, Command, Container, Error, Operation, Outcome, Output, Result, check,
-    local::Source,
+    local::UploadBody,
 };
 
 const HELPER: &str = "/__modal/.bin/modal-sandbox-fs-tools";
 /// The most that is gathered in memory: a whole file, or a directory's listing.
 const MAX_GATHERED_BYTES: usize = 1 << 30;
-const MAX_COMPLAINT_BYTES: usize = 4096;
+const MAX_STDERR_BYTES: usize = 4096;
 
 pub(super) type Chunks = BoxStream<'static, Result<Bytes>>;
 
@@ -59,14 +59,15 @@ pub(super) enum Request<'a> {
     },
 }
 
+/// A command that carries out a file operation.
 pub(super) struct Tool {
     pub command: Command,
-    pub task: Task,
+    pub file_operation: FileOperation,
 }
 
-/// What a tool was asked to do, for the sake of its errors.
+/// The file operation that a tool carries out, with its limits.
 #[derive(Clone)]
-pub(super) struct Task {
+pub(super) struct FileOperation {
     container: Container,
     operation: Operation,
     path: String,
@@ -96,7 +97,7 @@ impl Files {
         script: &'static str,
         path: &str,
     ) -> Result<Tool> {
-        // In English, its complaints tell the kind of failure.
+        // In English, its messages tell the kind of failure.
         self.tool(
             self.container.helper_script(script).arg(path).env("LC_ALL", "C"),
             operation,
@@ -117,31 +118,34 @@ impl Files {
             command = command.timeout(timeout);
         }
         let stall_timeout = stall_timeout.filter(|_| timeout.is_none()).unwrap_or(Duration::MAX);
-        let task = Task { container, operation, path: path.into(), timeout, stall_timeout };
-        Ok(Tool { command: command.max_output(MAX_COMPLAINT_BYTES), task })
+        let file_operation =
+            FileOperation { container, operation, path: path.into(), timeout, stall_timeout };
+        Ok(Tool { command: command.max_output(MAX_STDERR_BYTES), file_operation })
     }
 }
 
 impl Tool {
     /// Starts it with stdin open, so that no drop can pass for the end of input.
-    pub async fn start(self) -> Result<(Child, Task)> {
+    pub async fn start(self) -> Result<(Child, FileOperation)> {
         let mut child = self.command.kill_on_drop().spawn().await?;
-        child.stdin.iter_mut().for_each(|stdin| stdin.stay_open_on_drop());
-        Ok((child, self.task))
+        if let Some(stdin) = &mut child.stdin {
+            stdin.stay_open_on_drop();
+        }
+        Ok((child, self.file_operation))
     }
 
     pub async fn stream(self) -> Result<Chunks> {
-        let (child, task) = self.start().await?;
-        Ok(task.follow(child))
+        let (child, file_operation) = self.start().await?;
+        Ok(file_operation.follow(child))
     }
 
     pub async fn output(self) -> Result<Vec<u8>> {
-        let task = self.task.clone();
+        let file_operation = self.file_operation.clone();
         let (mut chunks, mut bytes) = (self.stream().await?, Vec::new());
         while let Some(chunk) = chunks.try_next().await? {
             if bytes.len() + chunk.len() > MAX_GATHERED_BYTES {
                 let problem = "it is over the 1 GiB that is held in memory; use open or download";
-                return Err(task.error(ErrorKind::FileTooLarge, problem));
+                return Err(file_operation.error(ErrorKind::FileTooLarge, problem));
             }
             bytes.extend_from_slice(&chunk);
         }
@@ -149,14 +153,14 @@ impl Tool {
     }
 
     /// Runs it with `input` as its stdin.
-    pub async fn feed(self, input: Source) -> Result<()> {
-        let (child, task) = self.start().await?;
+    pub async fn feed(self, input: UploadBody) -> Result<()> {
+        let (child, file_operation) = self.start().await?;
         let exec = child.exec.clone();
-        task.finish_while(child, exec.stream_input(input)).await
+        file_operation.finish_while(child, exec.stream_input(input)).await
     }
 }
 
-impl Task {
+impl FileOperation {
     /// The child's stdout. The stream ends cleanly only if the child succeeds.
     pub fn follow(self, mut child: Child) -> Chunks {
         let stdout = child.stdout.take();
@@ -164,16 +168,17 @@ impl Task {
         let guard = child.take_kill_on_drop();
         // Apart from the reader, so that the outcome costs no further round trip.
         let ending = AbortOnDropHandle::new(tokio::spawn(child.wait_with_output()));
-        let next = |(mut stdout, ending, task): (Option<ChildOutput>, Ending, Self)| async move {
+        let next = |(mut stdout, ending, file_operation): (Option<ChildOutput>, Ending, Self)| async move {
             if let Some(reader) = &mut stdout
-                && let Some(chunk) = task.unless_stalled(reader.chunk()).await?
+                && let Some(chunk) = file_operation.unless_stalled(reader.chunk()).await?
             {
-                return Ok(Some((chunk, (stdout, ending, task))));
+                return Ok(Some((chunk, (stdout, ending, file_operation))));
             }
-            let ended =
-                async { ending.await.map_err(|error| task.error(ErrorKind::Interrupted, error))? };
-            let output = task.unless_stalled(ended).await?;
-            task.judge(&output).map(|()| None)
+            let ended = async {
+                ending.await.map_err(|error| file_operation.error(ErrorKind::Interrupted, error))?
+            };
+            let output = file_operation.unless_stalled(ended).await?;
+            file_operation.judge(&output).map(|()| None)
         };
         stream::try_unfold((stdout, ending, self), next)
             .inspect(move |_| {
@@ -231,7 +236,7 @@ impl Task {
             Outcome::TimedOut => Err(handle
                 .session
                 .deadline_exceeded(self.operation, self.timeout.unwrap_or_default())),
-            outcome => Err(match complaint(outcome, &output.stderr) {
+            outcome => Err(match describe_failure(outcome, &output.stderr) {
                 // The helper's word for a parent that is a file.
                 (ErrorKind::AlreadyExists, message) if self.operation == Operation::Write => {
                     self.error(ErrorKind::NotADirectory, message)
@@ -267,7 +272,7 @@ const KINDS: [(ErrorKind, &[&str], &[&str]); 10] = [
     (ErrorKind::FileTooLarge, &["FileTooLarge"], &[]),
 ];
 
-pub(crate) fn complaint(outcome: &Outcome, stderr: &[u8]) -> (ErrorKind, String) {
+pub(crate) fn describe_failure(outcome: &Outcome, stderr: &[u8]) -> (ErrorKind, String) {
     let text = String::from_utf8_lossy(stderr);
     let Refusal { error_kind, message } = serde_json::from_str(&text).unwrap_or_else(|_| Refusal {
         error_kind: String::new(),

@@ -171,7 +171,7 @@ impl Watch {
         let mut child = tool.command.spawn().await?;
         // The helper stops at the end of its input, which dropping this sends.
         let stdin = child.stdin.take();
-        let reader = StreamReader::new(tool.task.follow(child));
+        let reader = StreamReader::new(tool.file_operation.follow(child));
         let lines = stream::try_unfold((reader, stdin), |(mut reader, stdin)| async move {
             let mut line = Vec::new();
             let read = (&mut reader).take(MAX_EVENT_BYTES).read_until(b'\n', &mut line).await;

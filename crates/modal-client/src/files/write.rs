@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
 use super::{Files, tool::Request};
-use crate::{Error, Operation, Outcome, Result, local::Source};
+use crate::{Error, Operation, Outcome, Result, local::UploadBody};
 
 const PIECE_BYTES: usize = 256 << 10;
 /// The status with which `write_in_place.sh` says that the file is not as expected.
@@ -19,7 +19,7 @@ impl Files {
     /// Whatever had the name is replaced: a link becomes a plain file, other hard links keep the
     /// old contents, and the mode is 0644. [`write_in_place`](Self::write_in_place) keeps those.
     pub async fn write(&self, path: &str, contents: impl Into<Bytes>) -> Result<()> {
-        self.helper(Request::WriteFile { path })?.feed(Source::Memory(contents.into())).await
+        self.helper(Request::WriteFile { path })?.feed(UploadBody::Memory(contents.into())).await
     }
 
     /// Like [`write`](Self::write), from a file on this machine, in constant memory.
@@ -27,7 +27,7 @@ impl Files {
     /// An executable keeps its mode, for which the image needs `chmod`.
     pub async fn upload(&self, local: impl AsRef<Path>, path: &str) -> Result<()> {
         let tool = self.helper(Request::WriteFile { path })?;
-        let (source, mode) = Source::open_with_mode(local.as_ref()).await?;
+        let (source, mode) = UploadBody::open_with_mode(local.as_ref()).await?;
         tool.feed(source).await?;
         if cfg!(unix) && mode & 0o100 != 0 {
             self.set_mode(path, mode & 0o777).await?;
@@ -37,7 +37,7 @@ impl Files {
 
     /// Like [`write`](Self::write), from a reader, in constant memory.
     pub async fn write_from(&self, path: &str, mut reader: impl AsyncRead + Unpin) -> Result<()> {
-        let (mut child, task) = self.helper(Request::WriteFile { path })?.start().await?;
+        let (mut child, operation) = self.helper(Request::WriteFile { path })?.start().await?;
         let mut stdin = child.stdin.take();
         let copy = async {
             let Some(stdin) = &mut stdin else { return Ok(()) };
@@ -53,7 +53,7 @@ impl Files {
             let _ = stdin.shutdown().await;
             Ok(())
         };
-        task.finish_while(child, copy).await
+        operation.finish_while(child, copy).await
     }
 
     /// Writes a regular file as a shell's `>` does: through a link, and keeping the mode, the owner
@@ -79,10 +79,10 @@ impl Files {
     async fn overwrite(&self, path: &str, contents: Bytes, digest: String) -> Result<bool> {
         let tool = self.shell(Operation::Write, include_str!("write_in_place.sh"), path)?;
         let command = tool.command.args([contents.len().to_string(), digest]).input(contents);
-        let output = tool.task.await_reader(command.spawn().await?).await?;
+        let output = tool.file_operation.await_reader(command.spawn().await?).await?;
         if output.outcome == Outcome::Exited(HAS_CHANGED) {
             return Ok(false);
         }
-        tool.task.judge(&output).map(|()| true)
+        tool.file_operation.judge(&output).map(|()| true)
     }
 }

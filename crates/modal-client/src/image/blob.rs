@@ -8,7 +8,7 @@ use modal_proto::api::{self, blob_create_response::UploadTypesOneof};
 
 use crate::{
     Error, Result,
-    local::Source,
+    local::UploadBody,
     session::Session,
     transport::{Receipt, Upload, rpc},
 };
@@ -19,14 +19,14 @@ type Md5Sum = [u8; 16];
 
 /// A stretch of a source, and what the store's checksum of it must be.
 pub(super) struct Content {
-    pub source: Source,
+    pub source: UploadBody,
     pub offset: u64,
     pub length: u64,
     pub md5: Md5Sum,
 }
 
 impl Content {
-    async fn of(source: Source, offset: u64, length: u64) -> Result<Self> {
+    async fn of(source: UploadBody, offset: u64, length: u64) -> Result<Self> {
         let add = |md5: Md5, chunk| std::future::ready(Ok(md5.chain_update(chunk)));
         let md5 = source.clone().chunks(offset, length).try_fold(Md5::new(), add).await?;
         Ok(Self { source, offset, length, md5: md5.finalize().into() })
@@ -105,7 +105,7 @@ async fn put_in_parts(
     }
     list += "</CompleteMultipartUpload>";
     let length = list.len() as u64;
-    let list = Content::of(Source::Memory(list.into()), 0, length).await?;
+    let list = Content::of(UploadBody::Memory(list.into()), 0, length).await?;
     let etag = format!("{}-{}", hex::encode(Md5::digest(sums.concat())), sums.len());
     list.send(session, &plan.completion_url, HeaderMap::new(), Receipt::InBody(etag)).await
 }

@@ -16,7 +16,7 @@ use crate::{
     Code, Error, Method, Result, RpcError,
     app::AppRef,
     error::required,
-    local::Source,
+    local::UploadBody,
     session::Session,
     transport::{Attempt, ControlCall, Delivery, Retry, Setback, rpc},
 };
@@ -76,7 +76,7 @@ async fn check(
 }
 
 async fn upload(session: &Session, entry: &ManifestEntry) -> Result<()> {
-    let source = Source::open(&entry.local).await?;
+    let source = UploadBody::open(&entry.local).await?;
     let is_blob = entry.size >= BLOB_BYTES;
     let (mut sha256, mut md5, mut data) = (Sha256::new(), Md5::new(), Vec::new());
     let read = source.clone().chunks(0, entry.size).try_for_each(|chunk| {

@@ -1,9 +1,9 @@
 //! Files on this machine: choosing them and reading them.
 
 mod patterns;
-mod source;
 mod staging;
 mod system;
+mod upload_body;
 
 use std::{
     fs::File,
@@ -14,12 +14,12 @@ use std::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 pub(crate) use patterns::Patterns;
-pub(crate) use source::Source;
 pub(crate) use staging::Staging;
 pub(crate) use system::{Directory, Opened, mode, set_mode, symlink};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::io::{StreamReader, SyncIoBridge};
+pub(crate) use upload_body::UploadBody;
 
 use crate::{Error, Result};
 

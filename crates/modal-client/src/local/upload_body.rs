@@ -19,13 +19,14 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// Each read of a file is a trip to another thread, so it fetches several chunks.
 const READ_BYTES: u64 = 1 << 20;
 
+/// The contents of an upload.
 #[derive(Clone)]
-pub(crate) enum Source {
+pub(crate) enum UploadBody {
     Memory(Bytes),
     File(Arc<(Mutex<File>, PathBuf)>),
 }
 
-impl Source {
+impl UploadBody {
     pub async fn open(path: &Path) -> Result<Self> {
         Ok(Self::open_with_mode(path).await?.0)
     }
