@@ -58,7 +58,8 @@ scenario("a deleted image is gone, and its parent stays", async ({ app }) => {
   const child = await parent.dockerfileCommands([`RUN echo ${unique("doomed")}`]).build(app);
   await modal.images.delete(child.imageId);
   await assert.rejects(modal.images.fromId(child.imageId), sdk.NotFoundError);
-  await assert.rejects(modal.images.delete(child.imageId), sdk.NotFoundError);
+  await modal.images.delete(child.imageId);
+  await assert.rejects(modal.images.delete("im-unknown"), sdk.NotFoundError);
   assert.equal((await modal.images.fromId(parent.imageId)).imageId, parent.imageId);
 });
 
