@@ -15,12 +15,12 @@ use tokio::sync::{Notify, oneshot, watch};
 /// A moment, as the time since the Unix epoch.
 pub(crate) type Time = Duration;
 
-/// About 30 years: more than any rule needs, and far from where times would overflow.
+/// The longest move: about 30 years, which is far from where times would overflow.
 pub(crate) const MAX_ADVANCE: Duration = Duration::from_secs(1_000_000_000);
 
 #[derive(Debug)]
 pub(crate) struct Clock {
-    /// `None` for a clock that moves only when told to.
+    /// When it started to run. `None` for a clock that moves only when told to.
     running_since: Option<Instant>,
     state: Mutex<State>,
     earlier_alarm: Notify,

@@ -10,7 +10,7 @@ pub(crate) enum Backend {
     V2,
 }
 
-/// `prefix`, a dash and 22 letters or digits.
+/// A new id: `prefix`, a dash and 22 letters or digits.
 pub(crate) fn new(prefix: &str) -> String {
     let tail: String = std::iter::repeat_with(fastrand::alphanumeric).take(V1_LENGTH).collect();
     format!("{prefix}-{tail}")
@@ -28,7 +28,7 @@ pub(crate) fn sandbox(backend: Backend) -> String {
     }
 }
 
-/// Only a V2 task ends in `V`.
+/// A new id for a task. Only a V2 task's ends in `V`.
 pub(crate) fn task(backend: Backend) -> String {
     format!("ta-01{}{}", crockford(23), if backend == Backend::V2 { 'V' } else { 'A' })
 }

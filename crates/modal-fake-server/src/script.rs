@@ -41,7 +41,7 @@ pub(crate) enum Step {
     EchoStdin,
 }
 
-/// In JSON, a string or an array of bytes.
+/// A chunk of output. In JSON it is a string or an array of bytes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub(crate) enum Data {
@@ -49,12 +49,12 @@ pub(crate) enum Data {
     Bytes(Vec<u8>),
 }
 
-/// Later scripts come first.
+/// A server's scripts. Of two that match, the later wins.
 #[derive(Debug, Default)]
 pub(crate) struct Scripts(Mutex<Vec<(GlobMatcher, Script)>>);
 
 impl Script {
-    /// `pattern` is a glob over the command's words, joined by spaces.
+    /// A script for the commands that match `pattern`, a glob over their words joined by spaces.
     ///
     /// A login shell behind a wrapper, `sh -c WRAPPER sh -lc SCRIPT`, counts as `sh -lc SCRIPT`.
     pub fn matching(pattern: impl Into<String>) -> Self {

@@ -45,7 +45,7 @@ pub(crate) struct SecretSeed {
     pub name: String,
     #[serde(default)]
     pub environment: String,
-    /// Untyped, since serde's message about a wrong type would show the value.
+    /// The variables. They are untyped, since serde's message about a type would show the value.
     values: toml::Value,
 }
 
@@ -136,7 +136,7 @@ fn read(path: &Path) -> Result<Content> {
     })
 }
 
-/// Follows links, as `modal volume put` does.
+/// Lists a directory's files. It follows links, as `modal volume put` does.
 fn files_in(directory: &Path) -> Result<Vec<NewFile>> {
     ensure!(directory.is_dir(), "{} is not a directory", directory.display());
     let mut files = Vec::new();

@@ -148,8 +148,8 @@ pub(crate) fn helper_command(directory: &Path) -> Command {
     command
 }
 
-/// Also removes directories that their owner may not enter, such as an overlay's own, and the files
-/// of a sandbox's other users, which only a helper may touch.
+/// Removes a directory and all that is in it. That includes directories that their owner may not
+/// enter, such as an overlay's own, and other users' files, which only a helper may touch.
 pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
     let is_denied = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
     let mut result = fs::remove_dir_all(path);

@@ -107,7 +107,7 @@ impl Workspace {
         self.mounts.get(id).cloned().ok_or_else(missing)
     }
 
-    /// `key` is the environment and the name. Only a new volume gets `version`.
+    /// Finds or makes the volume with this environment and name. Only a new one gets `version`.
     pub fn get_or_create_volume(
         &mut self,
         store: &Store,

@@ -39,7 +39,7 @@ struct Follower {
     query: LogQuery,
     log: Arc<Log>,
     lines: Lines,
-    /// `None` after the last batch.
+    /// Where the next read starts. `None` after the last batch.
     position: Option<u64>,
 }
 

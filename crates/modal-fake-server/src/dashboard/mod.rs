@@ -22,7 +22,7 @@ pub(crate) struct Overview {
     now_secs: f64,
     running: usize,
     created: usize,
-    /// Running ones first, and of each kind the newest first.
+    /// The running sandboxes and then the ended ones, each newest first.
     sandboxes: Vec<SandboxView>,
     faults: Vec<FaultReport>,
     chaos: Vec<FaultReport>,
@@ -35,7 +35,7 @@ pub(crate) struct CommandView {
     /// The container whose main process it is, if it is one.
     main_of: Option<String>,
     argv: Vec<String>,
-    /// As a shell reports it. `None` while it runs.
+    /// The exit status as a shell reports it. `None` while it runs.
     exit: Option<i32>,
     stdout: Tail,
     stderr: Tail,
@@ -48,7 +48,7 @@ struct Tail {
     skipped: u64,
 }
 
-/// One file, so that it needs no other address. Only its own script and style can run.
+/// The page, as one file. Only its own script and style can run.
 pub(crate) async fn page() -> impl IntoResponse {
     let nonce = ids::secret();
     let policy = format!(

@@ -19,10 +19,10 @@ pub(crate) struct Faults {
 #[derive(Debug)]
 struct ActiveFault {
     report: FaultReport,
-    /// `None` for a fault that names no method.
+    /// The methods that it strikes. `None` for a fault that names no method.
     methods: Option<HashSet<&'static str>>,
     chances: u64,
-    /// It outlasts [`Faults::clear`], and is reported apart from the faults that a test chose.
+    /// Whether it is part of the chaos, which outlasts [`Faults::clear`] and is reported apart.
     is_chaos: bool,
 }
 

@@ -17,9 +17,9 @@ use serde_json::Value;
 
 use crate::Code;
 
-/// Older calls are dropped.
+/// How many calls are kept.
 const MAX_CALLS: usize = 100_000;
-/// A larger request is turned into JSON at once, so that its payload is not kept.
+/// The largest request that is kept as it came. A larger one is turned into JSON at once.
 const MAX_RAW_BYTES: usize = 1024;
 
 /// One call, as the journal shows it.
@@ -28,7 +28,7 @@ const MAX_RAW_BYTES: usize = 1024;
 pub struct Call {
     /// The bare name, such as `SandboxCreateV2`.
     pub method: String,
-    /// `None` while the call is open. A call that its client gave up is `Cancelled`.
+    /// Its status, or `None` while it is open. A call that its client gave up is `Cancelled`.
     pub code: Option<Code>,
     /// When it arrived, in real time since the server started.
     pub start_ms: f64,
@@ -67,13 +67,13 @@ pub(crate) struct Journal {
     most: usize,
     /// Keys the marks of hidden values, so that they cannot be looked up.
     marks: RandomState,
-    entries: Mutex<VecDeque<Arc<Mutex<Entry>>>>,
+    entries: Mutex<VecDeque<Arc<Mutex<RecordedCall>>>>,
 }
 
 #[derive(Debug)]
-struct Entry {
+struct RecordedCall {
     call: Call,
-    /// Most journals are never read, so a small request stays as it came.
+    /// A small request's type and bytes, not yet decoded, since most journals are never read.
     raw: Option<(&'static str, Box<[u8]>)>,
 }
 
@@ -81,12 +81,12 @@ struct Entry {
 #[derive(Debug)]
 pub(crate) struct Recorder {
     journal: Arc<Journal>,
-    entry: Arc<Mutex<Entry>>,
+    entry: Arc<Mutex<RecordedCall>>,
 }
 
 /// Counts request bytes, without keeping the call open.
 #[derive(Debug)]
-pub(crate) struct InputCounter(Arc<Mutex<Entry>>);
+pub(crate) struct InputCounter(Arc<Mutex<RecordedCall>>);
 
 impl Journal {
     pub fn new(is_off: bool) -> Arc<Self> {
@@ -110,7 +110,7 @@ impl Journal {
             attempt,
             request: Value::Null,
         };
-        let entry = Arc::new(Mutex::new(Entry { call, raw: None }));
+        let entry = Arc::new(Mutex::new(RecordedCall { call, raw: None }));
         entries.push_back(entry.clone());
         if entries.len() > self.most {
             entries.pop_front();
@@ -121,7 +121,7 @@ impl Journal {
     /// The last `most` of the calls whose method is `wanted`, in the order of their arrival.
     pub fn calls(&self, wanted: impl Fn(&str) -> bool, most: usize) -> Vec<Call> {
         let entries = self.entries.lock().clone();
-        let show = |entry: &Arc<Mutex<Entry>>| self.show(&entry.lock(), &wanted);
+        let show = |entry: &Arc<Mutex<RecordedCall>>| self.show(&entry.lock(), &wanted);
         let mut calls: Vec<_> = entries.iter().rev().filter_map(show).take(most).collect();
         calls.reverse();
         calls
@@ -141,7 +141,7 @@ impl Journal {
         self.entries.lock().clear();
     }
 
-    fn show(&self, Entry { call, raw }: &Entry, wanted: impl Fn(&str) -> bool) -> Option<Call> {
+    fn show(&self, RecordedCall { call, raw }: &RecordedCall, wanted: impl Fn(&str) -> bool) -> Option<Call> {
         let mut call = wanted(&call.method).then(|| call.clone())?;
         if let Some((message, bytes)) = raw {
             call.request = redact::to_json(message, Bytes::copy_from_slice(bytes), &self.marks);
@@ -155,7 +155,7 @@ impl Journal {
 }
 
 impl Recorder {
-    /// `message` is the full name of the request's type.
+    /// Records the request. `message` is the full name of its type.
     pub fn request(&self, message: &'static str, bytes: &Bytes) {
         let entry = &mut *self.entry.lock();
         match bytes.len() {

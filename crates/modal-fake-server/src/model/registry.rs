@@ -8,7 +8,7 @@ use tonic::Status;
 use super::check;
 use crate::{clock::Time, ids};
 
-/// Keeps timestamps distinct even as the `double`s that page through them.
+/// The least gap between two creation times. It keeps them distinct even as `double`s.
 pub(super) const TICK: Duration = Duration::from_micros(10);
 
 pub(crate) struct Registry<T> {
@@ -22,7 +22,7 @@ pub(crate) struct Registry<T> {
 
 pub(crate) struct Record<T> {
     pub id: String,
-    /// Empty for an anonymous object.
+    /// Its name, which is empty for an anonymous object.
     pub name: String,
     pub environment: String,
     pub created_at: Time,
@@ -114,7 +114,7 @@ impl<T> Registry<T> {
         self.names.retain(|key, _| key.0 != environment);
     }
 
-    /// Newest first, anonymous ones included.
+    /// An environment's objects, newest first, with the anonymous ones.
     pub fn all_in(&self, environment: &str) -> Vec<&Record<T>> {
         let mut all: Vec<_> =
             self.records.values().filter(|it| it.environment == environment).collect();

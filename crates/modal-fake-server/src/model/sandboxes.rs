@@ -19,7 +19,7 @@ pub(crate) struct Sandbox {
     pub app_id: String,
     pub app_name: String,
     pub environment: String,
-    /// Empty for none.
+    /// Its name, which is empty if it has none.
     pub name: String,
     pub tags: Tags,
     pub created_at: Time,
@@ -87,20 +87,18 @@ impl Sandboxes {
         &self.all
     }
 
-    /// Oldest first.
+    /// The sandboxes that have yet to end, oldest first.
     pub fn running(&self) -> impl Iterator<Item = &Sandbox> {
         self.running.iter().filter_map(|&position| self.all.get(position))
     }
 
-    /// Those below `position`, newest first, each with its own.
+    /// The sandboxes below `position`, newest first, each with its position.
     pub fn before(
         &self,
         position: usize,
         with_ended: bool,
     ) -> impl Iterator<Item = (usize, &Sandbox)> {
-        let positions: Box<dyn DoubleEndedIterator<Item = usize>> = match with_ended {
-            true => Box::new(0..position.min(self.all.len())),
-            false => Box::new(self.running.range(..position).copied()),
+        let positions: Box<dyn DoubleEndedIterator<Item = usize>> = if with_ended { Box::new(0..position.min(self.all.len())) } else { Box::new(self.running.range(..position).copied())
         };
         positions.rev().filter_map(|position| Some((position, self.all.get(position)?)))
     }
@@ -216,7 +214,7 @@ impl Ending {
         }
     }
 
-    /// Such as `idle_timeout`.
+    /// The name of its status, such as `idle_timeout`.
     pub fn name(&self) -> String {
         self.result().status().as_str_name().trim_start_matches("GENERIC_STATUS_").to_lowercase()
     }

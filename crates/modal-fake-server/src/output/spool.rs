@@ -16,9 +16,9 @@ const MAX_CHUNK_BYTES: u64 = 256 << 10;
 /// How much of a stream is kept.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Limits {
-    /// The writer waits while more than this is unread.
+    /// How many bytes may be unread before the writer waits.
     pub(super) unread: u64,
-    /// Output from further back is dropped.
+    /// How many of the latest bytes are kept.
     pub(super) kept: u64,
 }
 
@@ -35,7 +35,7 @@ pub(crate) struct Spool {
     limits: Limits,
     state: watch::Sender<State>,
     was_read: Notify,
-    /// Gets a copy of all that is written.
+    /// The log that gets a copy of all that is written.
     log: Option<LogWriter>,
 }
 
@@ -59,14 +59,14 @@ struct Piece {
 #[derive(Debug, Clone)]
 enum Content {
     Memory(Bytes),
-    /// Opened for each use, since a server keeps far more streams than it may have open files.
+    /// A file that is opened for each use, since a server has more streams than descriptors.
     Disk(Arc<TempPath>),
 }
 
 /// A part of a stream, which is never empty.
 #[derive(Debug)]
 pub(crate) struct Chunk {
-    /// Beyond the offset that was asked for, if that part has been dropped.
+    /// Where it starts. That is beyond the offset asked for, if that part has been dropped.
     pub offset: u64,
     pub data: Bytes,
 }

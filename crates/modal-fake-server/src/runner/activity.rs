@@ -13,7 +13,7 @@ pub(crate) struct Activity {
     state: Mutex<(usize, Time)>,
 }
 
-/// Keeps the sandbox from being idle.
+/// A guard that keeps its task from being idle.
 #[derive(Debug)]
 pub(crate) struct Busy(Arc<Activity>);
 

@@ -14,18 +14,18 @@ const KEPT: usize = 10_000;
 #[derive(Debug)]
 pub(crate) struct Events {
     clock: Arc<Clock>,
-    log: Mutex<Log>,
+    log: Mutex<History>,
 }
 
 #[derive(Debug, Default)]
-struct Log {
-    entries: VecDeque<Entry>,
+struct History {
+    entries: VecDeque<StoredEvent>,
     dropped: usize,
 }
 
 #[derive(Debug)]
-enum Entry {
-    /// Described when somebody asks, which keeps that off the command's path.
+enum StoredEvent {
+    /// A command, which is described only when somebody asks.
     Command(Arc<Exec>),
     Described(Arc<Mutex<Event>>),
 }
@@ -44,39 +44,39 @@ impl Events {
     pub fn begin(&self, mut event: Event) -> Ongoing {
         *times(&mut event).0 = Some(timestamp(self.clock.now()));
         let event = Arc::new(Mutex::new(event));
-        self.push(Entry::Described(event.clone()));
+        self.push(StoredEvent::Described(event.clone()));
         Ongoing { clock: self.clock.clone(), event }
     }
 
-    /// From the event with this number on, each with its own.
+    /// The events from number `first` on, each with its number.
     pub fn starting_at(&self, first: usize) -> Vec<(usize, Event)> {
         let log = self.log.lock();
         let entries = (log.dropped..).zip(&log.entries).skip(first.saturating_sub(log.dropped));
-        let event = |entry: &Entry| match entry {
-            Entry::Command(exec) => describe(exec),
-            Entry::Described(event) => event.lock().clone(),
+        let event = |entry: &StoredEvent| match entry {
+            StoredEvent::Command(exec) => describe(exec),
+            StoredEvent::Described(event) => event.lock().clone(),
         };
         entries.map(|(number, entry)| (number, event(entry))).collect()
     }
 
     pub(super) fn add_command(&self, exec: Arc<Exec>) {
-        self.push(Entry::Command(exec));
+        self.push(StoredEvent::Command(exec));
     }
 
     /// Lets go of the commands that are over, and so of their output.
     pub(super) fn settle(&self, is_over: impl Fn(&Exec) -> bool) {
         for entry in &mut self.log.lock().entries {
-            if let Entry::Command(exec) = entry
+            if let StoredEvent::Command(exec) = entry
                 && is_over(exec)
             {
                 let mut event = describe(exec);
                 times(&mut event).1.get_or_insert(timestamp(self.clock.now()));
-                *entry = Entry::Described(Arc::new(Mutex::new(event)));
+                *entry = StoredEvent::Described(Arc::new(Mutex::new(event)));
             }
         }
     }
 
-    fn push(&self, entry: Entry) {
+    fn push(&self, entry: StoredEvent) {
         let mut log = self.log.lock();
         if log.entries.len() == KEPT {
             log.entries.pop_front();

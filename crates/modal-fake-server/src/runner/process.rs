@@ -19,12 +19,12 @@ use crate::{
     output::Spool,
 };
 
-/// A pipe holds no more.
+/// The size of one read, which is all that a pipe holds.
 const READ_BYTES: usize = 64 << 10;
 /// Ctrl-D. The first of two hands over an unfinished line, and the second is the end.
 const END_OF_TRANSMISSION: u8 = 4;
 
-/// Returns once the process has exited and every writer has closed its output.
+/// Connects a process, and returns once it has exited and every writer has closed its output.
 pub(super) async fn attend(
     outputs: Outputs,
     controls: Controls,
@@ -88,7 +88,7 @@ async fn feed(mut feed: Feed, mut stdin: pipe::Sender, is_terminal: bool) {
     }
 }
 
-/// A terminal reports its end as an error, so any error counts as the end.
+/// Copies a pipe to its spool. Any error counts as the end, since a terminal reports it so.
 async fn drain(outputs: &Outputs, pipe: Option<&mut pipe::Receiver>, spool: &Option<Arc<Spool>>) {
     let Some(pipe) = pipe else { return };
     let mut buffer = BytesMut::with_capacity(READ_BYTES);

@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
-/// Together they bound the input that is accepted ahead of the command.
+/// How many chunks of input are accepted ahead of the command.
 const QUEUED_CHUNKS: usize = 16;
 const MAX_CHUNK_BYTES: usize = 64 << 10;
 
@@ -18,7 +18,7 @@ pub(crate) struct Stdin(Mutex<State>);
 
 #[derive(Debug)]
 struct State {
-    /// `None` once closed.
+    /// The way to the command. `None` once the input is closed.
     queue: Option<mpsc::Sender<Bytes>>,
     accepted: u64,
     /// The last of a V1 main process's numbered writes, and where it began.
@@ -41,13 +41,13 @@ impl Stdin {
         )
     }
 
-    /// Waits while the command is behind.
+    /// Writes at an offset, and waits while the command is behind.
     pub async fn write(&self, offset: u64, data: Bytes, is_last: bool) -> Result<(), Status> {
         self.write_until(offset, data, &CancellationToken::new()).await?;
         if is_last { self.close(offset) } else { Ok(()) }
     }
 
-    /// Accepts nothing more once `eviction` is cancelled.
+    /// Writes until `eviction` is cancelled, and accepts nothing after that.
     pub async fn write_until(
         &self,
         mut offset: u64,
@@ -89,7 +89,8 @@ impl Stdin {
         (index == state.last_numbered.0).then_some(state.last_numbered.1)
     }
 
-    /// An end beyond the accepted input would lose what lies between. JS always names offset 0.
+    /// Ends the input. An offset beyond what was accepted is refused, since input would be lost.
+    /// A lower one is not, since JS always names offset 0.
     pub fn close(&self, offset: u64) -> Result<(), Status> {
         let mut state = self.0.lock();
         if offset > state.accepted {

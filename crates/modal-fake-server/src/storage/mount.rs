@@ -19,25 +19,25 @@ pub(super) const DEFAULT_MODE: u32 = 0o644;
 
 #[derive(Debug)]
 pub(crate) struct Mount {
-    /// Equal for equal files, in hex.
+    /// A hash of its files, in hex.
     pub checksum: String,
-    files: Arc<[Entry]>,
+    files: Arc<[MountedFile]>,
     laid_out: OnceCell<Arc<Directory>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Entry {
+struct MountedFile {
     name: PathBuf,
     content: PathBuf,
     mode: u32,
 }
 
 impl Mount {
-    /// Has the files of `base` too.
+    /// A mount of these files and of those of `base`.
     pub fn new(contents: &Contents, files: &[MountFile], base: Option<&Self>) -> io::Result<Self> {
         let entry = |file: &MountFile| {
             let content = contents.require(&file.sha256_hex, &file.filename)?;
-            Ok(Entry {
+            Ok(MountedFile {
                 name: relative(&file.filename)?,
                 content,
                 mode: file.mode.unwrap_or(DEFAULT_MODE),
@@ -65,7 +65,7 @@ impl Mount {
     }
 }
 
-impl Entry {
+impl MountedFile {
     fn write(&self, root: &Path) -> io::Result<()> {
         let path = root.join(&self.name);
         path.parent().map_or(Ok(()), make_directories)?;

@@ -26,9 +26,9 @@ pub(crate) type FileOutput = BoxStream<'static, io::Result<Bytes>>;
 pub(crate) struct Handles {
     container: Container,
     workdir: String,
-    /// By descriptor.
+    /// The open files, by descriptor.
     files: Mutex<HashMap<String, Arc<File>>>,
-    /// By the id of their operation.
+    /// The results that have yet to be fetched, by the id of their operation.
     pub outputs: Mutex<HashMap<String, FileOutput>>,
 }
 

@@ -38,7 +38,7 @@ const STOCK_COMMAND: [&str; 2] = ["sleep", "172800"];
 pub(crate) struct GuestSpec {
     pub name: String,
     pub image: Arc<Image>,
-    /// Replaces the image's `CMD`, unless it is empty.
+    /// The arguments that replace the image's `CMD`, unless there are none.
     pub args: Vec<String>,
     pub env: Variables,
     pub workdir: Option<String>,
@@ -52,7 +52,7 @@ pub(crate) struct GuestSpec {
 #[derive(Debug, Clone)]
 pub(crate) enum GuestNetwork {
     Own(Arc<Network>),
-    /// That of a task's main container.
+    /// The network of a task's main container.
     Of(Arc<Guest>),
 }
 
@@ -61,7 +61,7 @@ pub(crate) struct Guest {
     pub name: String,
     /// The main process: the image's `ENTRYPOINT` with its arguments.
     pub entrypoint: Arc<Exec>,
-    /// Set once its processes have ended and its volumes are committed.
+    /// Why it ended. It is set once its processes have ended and its volumes are committed.
     pub end: Latch<Ending>,
     network: GuestNetwork,
     /// The image's own settings.
@@ -280,7 +280,7 @@ impl Guest {
         Spawn { program, env, workdir, user: String::new(), stdio }
     }
 
-    /// A container that is going away fails in many ways, all with one cause.
+    /// The status for an error. A container that is ending fails in many ways, all with one cause.
     fn explain(&self, error: io::Error) -> Status {
         if self.stopping.is_cancelled() { self.gone() } else { failed(error) }
     }

@@ -20,7 +20,7 @@ const ENTRIES_PER_MESSAGE: usize = 1000;
 
 impl Payload for api::VolumeListFilesResponse {}
 
-/// A method that ends in 2 has messages of the same shape as its twin, or a handler of its own.
+/// The methods on volumes. One that ends in 2 shares a handler where its messages are the same.
 pub(super) fn methods() -> Vec<Method> {
     vec![
         Method::writes("VolumeCopyFiles", copy_files).once(),

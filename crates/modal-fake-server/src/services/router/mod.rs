@@ -20,7 +20,7 @@ pub(super) fn methods() -> impl Iterator<Item = Method> {
     all.into_iter().flatten().map(|method| method.needs(Access::Router))
 }
 
-/// A token opens one task only.
+/// Finds a task, if the caller's token is for it.
 fn task(call: &Call, id: &str) -> Reply<Arc<Task>> {
     if call.bearer != id {
         return Err(Status::permission_denied(format!("The token is not for task {id}")));

@@ -23,9 +23,9 @@ pub(crate) const BLOCK_BYTES: u64 = 8 << 20;
 pub(crate) struct NewFile {
     pub path: String,
     pub mode: Option<u32>,
-    /// Each starts [`BLOCK_BYTES`] after the one before.
+    /// The files that hold its content. Each starts [`BLOCK_BYTES`] after the one before.
     pub blocks: Vec<PathBuf>,
-    /// Zeros that the blocks leave out make up this length.
+    /// Its length, which counts the zeros that the blocks leave out.
     pub size: Option<u64>,
 }
 

@@ -39,7 +39,7 @@ pub(crate) struct VolumeMount {
 #[derive(Debug)]
 pub(crate) struct AttachedVolume {
     pub mount: VolumeMount,
-    /// `None` after the last commit.
+    /// The container's view. `None` after the last commit.
     view: Mutex<Option<View>>,
 }
 

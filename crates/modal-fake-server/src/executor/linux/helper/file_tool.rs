@@ -30,12 +30,12 @@ enum Operation {
     Watch(Watch),
 }
 
-struct Refusal {
+struct ToolError {
     kind: &'static str,
     message: String,
 }
 
-impl From<io::Error> for Refusal {
+impl From<io::Error> for ToolError {
     fn from(error: io::Error) -> Self {
         let kind = match error.kind() {
             ErrorKind::NotFound => "NotFound",
@@ -55,20 +55,20 @@ impl From<io::Error> for Refusal {
 /// Returns the exit status.
 pub fn run(request: &str) -> i32 {
     let operation = serde_json::from_str(request).map_err(|error| io::Error::other(error).into());
-    let Err(Refusal { kind, message }) = operation.and_then(perform) else { return 0 };
+    let Err(ToolError { kind, message }) = operation.and_then(perform) else { return 0 };
     let report = json!({ "version": 1, "error_kind": kind, "message": message });
     let _ = io::stderr().write_all(report.to_string().as_bytes());
     1
 }
 
-fn perform(operation: Operation) -> Result<(), Refusal> {
+fn perform(operation: Operation) -> Result<(), ToolError> {
     // Rust's own stdout would look for line ends in every block.
     let mut stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     match operation {
         Operation::ReadFile { path } => read(&path, &mut stdout)?,
         Operation::WriteFile { path } => write(&path)?,
         Operation::ListFiles { path } if fs::metadata(&path)?.is_file() => {
-            return Err(Refusal { kind: "IsFile", message: "the path is a file".into() });
+            return Err(ToolError { kind: "IsFile", message: "the path is a file".into() });
         }
         Operation::ListFiles { path } => stdout.write_all(list(&path)?.to_string().as_bytes())?,
         Operation::Stat { path } => {
@@ -78,7 +78,7 @@ fn perform(operation: Operation) -> Result<(), Refusal> {
         Operation::MakeDirectory { path, parents } => {
             match fs::DirBuilder::new().recursive(parents).create(path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-                    return Err(Refusal { kind: "PathAlreadyExists", ..error.into() });
+                    return Err(ToolError { kind: "PathAlreadyExists", ..error.into() });
                 }
                 result => result?,
             }
