@@ -141,12 +141,8 @@ async fn a_write_that_fails_or_is_dropped_leaves_the_old_file() {
         () = eventually(async || succeeds(&sandbox, "grep -rq dropped /w").await) => {}
     }
     // Both helpers are to be killed. An end of their input would put half a file in place.
-    let kills = || {
-        let starts = modal.fake.calls("TaskExecStart");
-        let args = starts.iter().map(|call| call.request["command_args"].to_string());
-        args.filter(|args| args.contains("MODAL_CLIENT_COMMAND_ID=")).count()
-    };
-    eventually(async || kills() >= 2).await;
+    sandbox.confirm_kills().await.unwrap();
+    assert_eq!(sh(&sandbox, "ls -A /w").await, "a\n");
     assert_eq!(files.read("/w/a").await.unwrap(), b"old");
 }
 

@@ -1,7 +1,7 @@
 //! What all of a server's builds share.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     io,
     sync::{Arc, OnceLock},
 };
@@ -15,6 +15,7 @@ use crate::{
     image::Image,
     modes::{Commands, Images},
     network::Gateway,
+    notices::Notices,
     pull::Puller,
     script::Scripts,
     storage::Contents,
@@ -44,7 +45,7 @@ pub(crate) struct EngineState {
     package_index: OnceLock<PackageIndex>,
     /// The files of each `RUN --mount=type=cache`, by its id.
     caches: Mutex<HashMap<String, Tree>>,
-    announced: Mutex<HashSet<String>>,
+    notices: Notices,
 }
 
 impl Engine {
@@ -85,8 +86,6 @@ impl Engine {
 
     /// Writes to the server's log, unless it has said this before.
     pub(super) fn announce(&self, notice: String) {
-        if self.state.announced.lock().insert(notice.clone()) {
-            tracing::info!("{notice}");
-        }
+        self.state.notices.once(&notice);
     }
 }

@@ -136,7 +136,7 @@ impl RunStep<'_> {
             }
         }
         for volume in volumes {
-            volume.commit(executor).await?;
+            volume.finish(executor).await?;
         }
         Ok(container.view.changes)
     }

@@ -131,9 +131,14 @@ impl Container {
     /// Returns once all of its processes have ended.
     pub async fn stop(&self) {
         self.channel.hang_up();
+        self.wait().await;
+        self.ended.cancel();
+    }
+
+    /// Waits until all of its processes have ended, for whatever reason.
+    pub async fn wait(&self) {
         // Nothing more is sent on this channel, so this returns when it closes.
         let _ = self.channel.reply::<()>().await;
-        self.ended.cancel();
     }
 
     async fn ask(&self, request: Request, fd: Option<BorrowedFd<'_>>) -> io::Result<Vec<OwnedFd>> {

@@ -141,7 +141,11 @@ impl Journal {
         self.entries.lock().clear();
     }
 
-    fn show(&self, RecordedCall { call, raw }: &RecordedCall, wanted: impl Fn(&str) -> bool) -> Option<Call> {
+    fn show(
+        &self,
+        RecordedCall { call, raw }: &RecordedCall,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Option<Call> {
         let mut call = wanted(&call.method).then(|| call.clone())?;
         if let Some((message, bytes)) = raw {
             call.request = redact::to_json(message, Bytes::copy_from_slice(bytes), &self.marks);

@@ -98,7 +98,10 @@ impl Sandboxes {
         position: usize,
         with_ended: bool,
     ) -> impl Iterator<Item = (usize, &Sandbox)> {
-        let positions: Box<dyn DoubleEndedIterator<Item = usize>> = if with_ended { Box::new(0..position.min(self.all.len())) } else { Box::new(self.running.range(..position).copied())
+        let positions: Box<dyn DoubleEndedIterator<Item = usize>> = if with_ended {
+            Box::new(0..position.min(self.all.len()))
+        } else {
+            Box::new(self.running.range(..position).copied())
         };
         positions.rev().filter_map(|position| Some((position, self.all.get(position)?)))
     }

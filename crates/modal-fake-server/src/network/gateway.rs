@@ -30,6 +30,7 @@ use crate::{
     Error,
     executor::{Executor, Interfaces},
     model::Variables,
+    notices::Notices,
     store::Store,
 };
 
@@ -75,7 +76,7 @@ struct State {
     host_ports: BTreeSet<u16>,
     tunnel_ports: BTreeSet<u16>,
     /// What the user has been told.
-    notices: BTreeSet<String>,
+    notices: Notices,
 }
 
 /// A listener on the host's loopback interface that containers reach at the same address.
@@ -171,9 +172,7 @@ impl Gateway {
 
     /// Tells the user of a way in which the fake's network is not Modal's, once.
     pub fn notify(&self, notice: &str) {
-        if self.state.lock().notices.insert(notice.into()) {
-            tracing::warn!("{notice}");
-        }
+        self.state.lock().notices.once(notice);
     }
 
     /// Trusts the public roots, and the fake's own tunnels.

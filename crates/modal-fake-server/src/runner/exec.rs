@@ -86,7 +86,6 @@ pub(super) struct Controls {
 
 impl Exec {
     /// Sends a signal to the process alone, unless it has ended. Any signal ends a script.
-    #[expect(dead_code, reason = "no Function is served yet")]
     pub fn signal(&self, signal: i32) {
         let _ = self.signals.send(signal);
     }

@@ -162,3 +162,15 @@ async fn under_nohup_a_hang_up_changes_nothing() {
     let output = command.args([PROGRAM, "run", "--", "sh", "-c", script]).output().await.unwrap();
     assert_eq!((output.status.code(), &*output.stdout), (Some(0), &b"survived\n"[..]));
 }
+
+#[tokio::test]
+async fn a_sandbox_whose_container_is_killed_has_ended() {
+    let server = Server::start(false).await;
+    let sandbox = Wire::connect(&server.vars).await.sandbox().await;
+    sandbox.sh("true").await;
+    // The helper, a supervisor and pid 1. The helper's other jobs may take a moment to go.
+    let processes = || descendants(server.process.id().unwrap());
+    eventually(async || processes().len() == 3).await;
+    send(processes()[2], Signal::KILL);
+    assert_eq!(sandbox.wait(600.0).await.unwrap().exitcode, 137);
+}

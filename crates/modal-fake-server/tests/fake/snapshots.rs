@@ -7,6 +7,7 @@ use modal_proto::{
     api::{self, mount_put_file_request::DataOneof, sandbox_get_exit_snapshot_response::Outcome},
     router,
 };
+use rustix::fs::{XattrFlags, getxattr, setxattr};
 use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
@@ -142,4 +143,25 @@ async fn any_user_gets_back_the_disk_of_a_deleted_volume_and_an_expired_snapshot
     eventually(async || disk_use(&fake) < 2 * MEGABYTE).await;
     put(&other, on_its_way).await;
     assert_eq!(download(&wire, &other, "shared").await.unwrap(), "both");
+}
+
+#[tokio::test]
+async fn any_user_keeps_extended_attributes_in_a_snapshot() {
+    let (fake, wire) = real().await;
+    let sandbox = wire.sandbox().await;
+    sandbox.sh("touch /marked").await;
+    let config_file = &fake.vars()["MODAL_CONFIG_PATH"];
+    // No tool for attributes need be installed, so the test reaches the files from outside.
+    let copies = || {
+        let entries = WalkDir::new(Path::new(config_file).parent().unwrap()).into_iter().flatten();
+        Vec::from_iter(entries.filter(|it| it.file_name() == "marked").map(|it| it.into_path()))
+    };
+    setxattr(&copies()[0], "user.mark", b"kept", XattrFlags::empty()).unwrap();
+    snapshot(&sandbox).await;
+    assert_eq!(copies().len(), 2);
+    for copy in copies() {
+        let mut value = [0; 4];
+        getxattr(copy, "user.mark", &mut value).unwrap();
+        assert_eq!(&value, b"kept");
+    }
 }

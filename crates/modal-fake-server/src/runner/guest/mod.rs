@@ -11,6 +11,7 @@ use std::{collections::HashMap, io, sync::Arc};
 
 use modal_proto::api::PtyInfo;
 use parking_lot::Mutex;
+use rustix::process::Signal;
 use tokio::net::TcpStream;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
@@ -231,12 +232,22 @@ impl Guest {
             let container = self.isolate(&files.tree).await?;
             let running = self.prepare(container, files).await.map_err(failed)?;
             self.network().extend_trust(&running.container, &self.env).await.map_err(failed)?;
+            self.end_with(running.container.clone());
             *state = State::Running(running);
         }
         match state {
             State::Running(running) => Ok(running),
             _ => Err(self.gone()),
         }
+    }
+
+    /// Ends a main process that is only a script if the machine kills the container.
+    fn end_with(&self, container: Container) {
+        let entrypoint = self.entrypoint.clone();
+        tokio::spawn(self.stopping.clone().run_until_cancelled_owned(async move {
+            container.wait().await;
+            entrypoint.signal(Signal::KILL.as_raw());
+        }));
     }
 
     async fn isolate(&self, tree: &Tree) -> Result<Container, Status> {

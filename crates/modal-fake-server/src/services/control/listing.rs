@@ -147,10 +147,14 @@ fn page(
     let rows = found.by_ref().take(page_size(cloud)).map(|(_, it)| row(cloud, it));
     let mut rows = rows.collect::<Reply<Vec<_>>>()?;
     if !rows.is_empty() && faults.fires(FaultKind::RowsWithoutTags {}) {
-        for row in &mut rows { (row.tags, row.status) = (Vec::new(), None); }
+        for row in &mut rows {
+            (row.tags, row.status) = (Vec::new(), None);
+        }
     }
     if !rows.is_empty() && faults.fires(FaultKind::RowsWithoutAppId {}) {
-        for row in &mut rows { (row.app_id, row.metadata) = (String::new(), None); }
+        for row in &mut rows {
+            (row.app_id, row.metadata) = (String::new(), None);
+        }
     }
     Ok((rows, found.next().map(|(position, _)| position + 1)))
 }

@@ -4,13 +4,14 @@ use std::{
     collections::HashMap,
     fs::{self, File, Metadata, Permissions},
     io,
+    mem::MaybeUninit,
     os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink},
     path::{Path, PathBuf},
 };
 
 use rustix::fs::{
-    AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags, lgetxattr, lsetxattr, mknodat,
-    utimensat,
+    AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags, lgetxattr, llistxattr,
+    lsetxattr, mknodat, utimensat,
 };
 
 use super::while_doing;
@@ -18,6 +19,8 @@ use crate::{executor::protocol::CopyMode, store::copy_with_holes};
 
 /// Marks a directory that hides what lower layers have under its name.
 pub const OPAQUE: &str = "user.overlay.opaque";
+/// Linux's limit on the value of an extended attribute, and on the list of their names.
+const MAX_ATTRIBUTE_BYTES: usize = 64 << 10;
 
 pub struct Copier {
     mode: CopyMode,
@@ -88,7 +91,11 @@ impl Copier {
                 result => result?,
             }
         }
-        if stays && self.mode == CopyMode::Merge { Ok(()) } else { self.set_attributes(to, source) }
+        if stays && self.mode == CopyMode::Merge {
+            return Ok(());
+        }
+        self.set_attributes(to, source)?;
+        copy_extended_attributes(from, to)
     }
 
     fn leaf(&mut self, from: &Path, to: &Path, source: &Metadata) -> io::Result<()> {
@@ -113,7 +120,8 @@ impl Copier {
         if source.nlink() > 1 {
             self.linked.insert((source.dev(), source.ino()), to.into());
         }
-        self.set_attributes(to, source)
+        self.set_attributes(to, source)?;
+        copy_extended_attributes(from, to)
     }
 
     pub fn set_attributes(&self, to: &Path, source: &Metadata) -> io::Result<()> {
@@ -133,6 +141,24 @@ impl Copier {
         let times = Timestamps { last_access: time, last_modification: time };
         Ok(utimensat(CWD, to, &times, AtFlags::SYMLINK_NOFOLLOW)?)
     }
+}
+
+/// Copies the extended attributes that a command can set: its own, capabilities and access lists.
+pub fn copy_extended_attributes(from: &Path, to: &Path) -> io::Result<()> {
+    let mut list = [MaybeUninit::uninit(); MAX_ATTRIBUTE_BYTES];
+    // A file system that has no such attributes refuses to list them.
+    let Ok((names, _)) = llistxattr(from, &mut list) else { return Ok(()) };
+    let is_copied = |name: &&[u8]| {
+        let kinds = ["user.", "security.capability", "system.posix_acl_"];
+        kinds.iter().any(|kind| name.starts_with(kind.as_bytes()))
+            && !name.starts_with(b"user.overlay.")
+    };
+    for name in names.split(|&byte| byte == 0).filter(is_copied) {
+        let mut value = vec![0; MAX_ATTRIBUTE_BYTES];
+        let length = lgetxattr(from, name, &mut value)?;
+        lsetxattr(to, name, &value[..length], XattrFlags::empty())?;
+    }
+    Ok(())
 }
 
 pub fn is_opaque(directory: &Path) -> bool {

@@ -8,7 +8,7 @@ use std::{
 
 use rustix::fs::{XattrFlags, lsetxattr};
 
-use super::copy::{Copier, OPAQUE, is_opaque, is_whiteout};
+use super::copy::{Copier, OPAQUE, copy_extended_attributes, is_opaque, is_whiteout};
 use crate::executor::protocol::{CopyMode, Mounts};
 
 /// The directories that one path stands for, topmost first.
@@ -48,6 +48,7 @@ fn merge(stack: &Stack, to: &Path) -> io::Result<()> {
                     lsetxattr(&target, OPAQUE, b"y", XattrFlags::empty())?;
                 }
                 Copier::new(CopyMode::Exact).set_attributes(&target, &found)?;
+                copy_extended_attributes(&entry.path(), &target)?;
             } else if !(is_whiteout(&found) && stack.below.is_empty()) {
                 // An overlay lists a whiteout as a broken entry in a directory of one layer alone.
                 let place = |mode| Copier::new(mode).copy(&entry.path(), &target);
