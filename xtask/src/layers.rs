@@ -86,13 +86,27 @@ const FAKE: &[&str] = &[
     "builder",
 ];
 
-// An empty list is not checked yet.
-
-const MODALBOX: &[&str] = &[];
+const MODALBOX: &[&str] = &[
+    "waiting",
+    "files",
+    "cancel",
+    "sync",
+    // What leases and dev-boxes share
+    "home",
+    "deadlines",
+    "keep_alive",
+    // Leases
+    "config",
+    "lease",
+    // Dev-boxes
+    "devbox",
+    "mcp",
+    "cli",
+];
 
 pub fn check() -> Result<()> {
     let mut problems = BTreeSet::new();
-    for (name, order) in CRATES.iter().filter(|(_, order)| !order.is_empty()) {
+    for (name, order) in CRATES {
         let source = imports::read(&workspace_root().join("crates").join(name).join("src"))?;
         let found = violations(order, &source.modules, &source.imports);
         problems.extend(found.into_iter().map(|problem| format!("{name}: {problem}")));

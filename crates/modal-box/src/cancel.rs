@@ -6,6 +6,8 @@ use anyhow::{Error, Result};
 use modal_client::{Child, Container};
 use tokio::time::timeout;
 
+use crate::waiting::noting;
+
 /// How long a cancelled command gets to finish starting and to be killed.
 const GRACE: Duration = Duration::from_secs(20);
 
@@ -36,7 +38,7 @@ pub(crate) async fn kill_for(child: &Child, error: Error) -> Error {
 }
 
 async fn after_kill<T>(kill: impl Future<Output = modal_client::Result<T>>, error: Error) -> Error {
-    if matches!(timeout(GRACE, kill).await, Ok(Ok(_))) {
+    if matches!(noting("the command to be killed", timeout(GRACE, kill)).await, Ok(Ok(_))) {
         error
     } else {
         error.context(StillRunning)

@@ -11,10 +11,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use crate::waiting::noting_blocked;
 
-/// Far above any real config or ignore file, so that a wrong path is refused and not read whole.
-const MAX_TYPED_BYTES: u64 = 1 << 20;
+/// The largest config or ignore file. A wrong path is refused, and not read whole.
+const MAX_TEXT_BYTES: u64 = 1 << 20;
 
-/// Turns "no such file" into `None`. So is a path through something that is no directory.
+/// Turns "no such file" into `None`. That includes a path through a file.
 pub(crate) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     use io::ErrorKind::{NotADirectory, NotFound};
     match result {
@@ -24,12 +24,12 @@ pub(crate) fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 }
 
 /// The text of a file that a person wrote, without a byte order mark, or `None` if there is none.
-pub(crate) fn read_typed(path: &Path) -> Result<Option<String>> {
+pub(crate) fn read_text_file(path: &Path) -> Result<Option<String>> {
     let read = || {
         let Some(file) = found(File::open(path))? else { return Ok(None) };
         let mut bytes = Vec::new();
-        file.take(MAX_TYPED_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_TYPED_BYTES, "it is larger than the limit of 1 MiB");
+        file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_TEXT_BYTES, "it is larger than the limit of 1 MiB");
         let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| anyhow!("it is not UTF-8 text; save it as UTF-8"))?;
         Ok(Some(text.trim_start_matches('\u{feff}').to_owned()))
@@ -67,7 +67,7 @@ pub(crate) fn store(path: &Path, content: &[u8]) -> Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// For whoever can read it.
+/// Makes a file executable for whoever can read it.
 pub(crate) fn make_executable(path: &Path) -> Result<()> {
     let change = || {
         let mode = path.metadata()?.permissions().mode();

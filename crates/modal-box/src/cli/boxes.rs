@@ -6,7 +6,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use super::{
-    connect::{Connection, Target},
+    connect::{ConnectFlags, Connection},
     console::{note, print_json, print_table},
     exit::usage,
 };
@@ -106,7 +106,7 @@ pub(super) struct Location {
 }
 
 impl Location {
-    pub async fn connect(&self, target: &Target) -> Result<(Project, Connection, Engine)> {
+    pub async fn connect(&self, target: &ConnectFlags) -> Result<(Project, Connection, Engine)> {
         let project = Project::open(&self.project).map_err(usage)?;
         let registry = project.registry().map_err(usage)?;
         let connection = target.connect(None, project.names_image()).await?;

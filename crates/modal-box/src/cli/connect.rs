@@ -4,12 +4,12 @@ use anyhow::{Result, anyhow};
 use modal_client::{Client, ClientBuilder, Notice};
 use modal_fake_server::{FakeModal, Images};
 
-use super::{console::note, exit::Usage};
+use super::{console::note, exit::UsageError};
 use crate::waiting;
 
 /// The flags that choose between Modal and the embedded fake.
 #[derive(Debug, Clone, Default, clap::Args)]
-pub struct Target {
+pub struct ConnectFlags {
     /// Use a fake Modal on this machine, which lives as long as this command
     #[arg(long)]
     pub local: bool,
@@ -40,10 +40,10 @@ pub struct Connection {
     _fake: Option<FakeModal>,
 }
 
-impl Target {
+impl ConnectFlags {
     /// The error for a sandbox that would have to outlive the embedded fake.
-    pub(super) fn cannot_keep() -> Usage {
-        Usage(
+    pub(super) fn cannot_keep() -> UsageError {
+        UsageError(
             "--local ends with this command, so it cannot keep a sandbox\n\nhint: start \
              `modal-fake-server serve`, set the variables that it prints, and leave out --local"
                 .into(),

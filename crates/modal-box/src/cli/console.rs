@@ -9,11 +9,11 @@ use anyhow::Result;
 use serde::Serialize;
 
 pub use super::notes::note;
-use super::{exit::stdout_error, stdio::Output};
+use super::{exit::stdout_error, stdio::BlockingOutput};
 
 /// Writes a line of the requested data to stdout.
 pub fn print(data: impl Display) -> Result<()> {
-    Output(io::stdout()).write_all(format!("{data}\n").as_bytes()).map_err(stdout_error)
+    BlockingOutput(io::stdout()).write_all(format!("{data}\n").as_bytes()).map_err(stdout_error)
 }
 
 /// Writes the requested data to stdout as JSON.
@@ -27,8 +27,9 @@ pub fn print_table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) 
     let widths: [usize; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or_default()
     });
-    rows.iter().try_for_each(|row| {
+    for row in &rows {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        print(cells.collect::<String>().trim_end())
-    })
+        print(cells.collect::<String>().trim_end())?;
+    }
+    Ok(())
 }

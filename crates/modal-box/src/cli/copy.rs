@@ -12,12 +12,12 @@ use anyhow::{Context, Result, bail};
 use modal_client::{Container, FileKind, Files, Placement, Unpacker};
 
 use super::{
-    connect::Target,
-    exit::Usage,
-    project::{Project, ScopeFlags},
+    checkout::{Checkout, ScopeFlags},
+    connect::ConnectFlags,
+    exit::UsageError,
     signals::Signals,
 };
-use crate::{cancel::until_cancelled, files::make_executable};
+use crate::{cancel::until_cancelled, files::make_executable, waiting::noting};
 
 const SCRIPT: &str = include_str!("copy.sh");
 
@@ -42,15 +42,15 @@ impl Cp {
         let ((name, path), is_upload) = match (remote(&self.source), remote(&self.destination)) {
             (None, Some(destination)) => (destination, true),
             (Some(source), None) => (source, false),
-            _ => bail!(Usage(
+            _ => bail!(UsageError(
                 "exactly one side must be LEASE:PATH; begin a local name that has a colon with ./"
                     .into()
             )),
         };
-        let project = Project::load_scope(&self.scope)?;
+        let checkout = Checkout::load_scope(&self.scope)?;
         let signals = Signals::catch()?;
-        let connected = signals.interruptible(project.connect(&Target::default())).await?;
-        let claim = project.claim(&connected.leases, name)?;
+        let connected = signals.interruptible(checkout.connect(&ConnectFlags::default())).await?;
+        let claim = checkout.claim(&connected.leases, name)?;
         let lease = signals.interruptible(connected.leases.open(claim, None)).await?;
         let remote = Path::new(&lease.claim().workdir).join(path).display().to_string();
         let sandbox: &Container = lease.sandbox();
@@ -61,7 +61,7 @@ impl Cp {
                 download(sandbox, &remote, &self.destination).await
             }
         };
-        until_cancelled(sandbox, signals.error(), copy).await?;
+        until_cancelled(sandbox, signals.error(), noting("the copy", copy)).await?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -15,11 +15,11 @@ pub const FAILED: u8 = 125;
 /// An error that exits with [`USAGE`].
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Usage(pub String);
+pub struct UsageError(pub String);
 
 /// Makes `error` one that exits with [`USAGE`].
-pub fn usage(error: anyhow::Error) -> Usage {
-    Usage(format!("{error:#}"))
+pub fn usage(error: anyhow::Error) -> UsageError {
+    UsageError(format!("{error:#}"))
 }
 
 /// An error that exits with [`TIMED_OUT`].
@@ -31,7 +31,7 @@ pub struct TimedOut(pub String);
 pub fn status(error: &anyhow::Error) -> u8 {
     match error.downcast_ref::<Interrupted>() {
         Some(interrupted) => interrupted.status(),
-        None if error.is::<Usage>() => USAGE,
+        None if error.is::<UsageError>() => USAGE,
         None if matches!(error.downcast_ref(), Some(modal_client::Error::InvalidInput { .. })) => {
             USAGE
         }

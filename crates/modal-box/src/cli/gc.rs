@@ -7,10 +7,10 @@ use futures_util::{FutureExt, StreamExt, future::LocalBoxFuture, stream};
 use serde_json::json;
 
 use super::{
+    checkout::Connected,
     console::{print_json, print_table},
     exit,
     leases::{Common, word},
-    project::Connected,
 };
 use crate::{deadlines::NoAnswer, lease::Collected};
 
@@ -25,7 +25,7 @@ pub(super) struct Gc {
 
 impl Gc {
     pub async fn run(self) -> Result<ExitCode> {
-        let (project, Connected { leases, .. }) = self.common.connect().await?;
+        let (checkout, Connected { leases, .. }) = self.common.connect().await?;
         let (claims, unreadable) = leases.store().claims()?;
         let (mut names, mut collections) = (Vec::new(), Vec::new());
         for claim in &claims {
@@ -34,7 +34,8 @@ impl Gc {
         }
         for claim in unreadable {
             names.push((claim.id.clone(), None, None));
-            collections.push(leases.collect_unreadable(claim, &project.settings.app).boxed_local());
+            collections
+                .push(leases.collect_unreadable(claim, &checkout.settings.app).boxed_local());
         }
         let results = run_all(collections).await;
         leases.store().tidy()?;

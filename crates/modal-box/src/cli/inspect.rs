@@ -8,14 +8,14 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{
-    connect::Target,
+    checkout::{Checkout, Connected, SandboxFlags, ScopeFlags},
+    connect::ConnectFlags,
     console::{note, print, print_json, print_table},
     exit,
-    project::{Connected, Project, SandboxFlags, ScopeFlags},
     signals::Signals,
 };
 use crate::{
-    lease::{Request, Scope},
+    lease::{LeaseSpec, Scope},
     sync::PathSize,
 };
 
@@ -47,8 +47,8 @@ enum Action {
 impl Configuration {
     pub async fn run(self) -> Result<ExitCode> {
         let Action::Show { json, sandbox, scope } = self.action;
-        let project = Project::load(scope.assignments().chain(sandbox.assignments()))?;
-        let all = project.config.in_effect();
+        let checkout = Checkout::load(scope.assignments().chain(sandbox.assignments()))?;
+        let all = checkout.config.in_effect();
         if json {
             let row = |it: &crate::config::Assignment| json!({"key": it.key, "value": it.value, "source": it.source.to_string()});
             print_json(&Vec::from_iter(all.map(row)))?;
@@ -75,8 +75,8 @@ pub(super) struct SyncPlan {
 
 impl SyncPlan {
     pub async fn run(self) -> Result<ExitCode> {
-        let project = Project::load([])?;
-        let tree = project.scan().await?;
+        let checkout = Checkout::load([])?;
+        let tree = checkout.scan().await?;
         let total = tree.total();
         let largest = [tree.largest_files(LARGEST_SHOWN), tree.largest_directories(LARGEST_SHOWN)];
         let paths = || tree.files().map(|(path, _)| path.to_string_lossy());
@@ -84,7 +84,7 @@ impl SyncPlan {
             (true, true) => print_json(&Vec::from_iter(paths()))?,
             (true, false) => paths().try_for_each(print)?,
             (false, true) => print_json(&json!({
-                "root": project.root.to_string_lossy(),
+                "root": checkout.root.to_string_lossy(),
                 "files": total.files,
                 "bytes": total.bytes,
                 "largest_files": largest[0],
@@ -92,7 +92,7 @@ impl SyncPlan {
                 "left_out": Vec::from_iter(tree.left_out().map(|it| it.to_string_lossy())),
             }))?,
             (false, false) => {
-                print(format_args!("{}: {total}", project.root.display()))?;
+                print(format_args!("{}: {total}", checkout.root.display()))?;
                 for (kind, usages) in ["files", "directories"].into_iter().zip(largest) {
                     print(format_args!("\nlargest {kind}:"))?;
                     let row =
@@ -105,7 +105,7 @@ impl SyncPlan {
                 }
             }
         }
-        let checked = project.settings.sync.limits.check(&tree);
+        let checked = checkout.settings.sync.limits.check(&tree);
         let size = checked.unwrap_or_else(|refusal| Some(refusal.to_string()));
         for warning in size.iter().chain(tree.warnings()) {
             note(format_args!("warning: {warning}"));
@@ -122,7 +122,7 @@ pub(super) struct Doctor {
     json: bool,
 
     #[command(flatten)]
-    target: Target,
+    target: ConnectFlags,
 
     #[command(flatten)]
     scope: ScopeFlags,
@@ -169,20 +169,20 @@ impl Doctor {
 
     /// Stops at a failure that the later checks depend on.
     async fn check(&self, checks: &mut Checks) -> Option<()> {
-        let project = Project::load(self.scope.assignments());
-        let project = checks.add("settings", project, |it| it.root.display().to_string())?;
-        let limits = project.settings.sync.limits;
-        let tree = project.scan().await.and_then(|tree| limits.check(&tree).map(|_| tree));
+        let checkout = Checkout::load(self.scope.assignments());
+        let checkout = checks.add("settings", checkout, |it| it.root.display().to_string())?;
+        let limits = checkout.settings.sync.limits;
+        let tree = checkout.scan().await.and_then(|tree| limits.check(&tree).map(|_| tree));
         checks.add("tree", tree, |tree| tree.total().to_string());
 
-        let connected = project.connect(&self.target).await;
+        let connected = checkout.connect(&self.target).await;
         let connected =
             checks.add("credentials", connected, |it| it.connection.client.server_url().into())?;
         let claims = connected.leases.store().claims().and_then(|(claims, unreadable)| {
             unreadable.into_iter().next().map_or(Ok(claims), |it| Err(it.error))
         });
         checks.add("claims", claims, |claims| format!("{} on this machine", claims.len()));
-        let app = &project.settings.app;
+        let app = &checkout.settings.app;
         checks.add("modal", Scope::of(&connected.connection.client.app(app)).await, |scope| {
             format!("workspace {}, environment {}", scope.workspace, scope.environment)
         })?;
@@ -190,17 +190,17 @@ impl Doctor {
         checks.add("listing", running, |all| format!("{} running in App {app}", all.len()))?;
         if self.target.local {
             checks
-                .add("sandbox", try_sandbox(&project, &connected).await, |()| "ran `true`".into());
+                .add("sandbox", try_sandbox(&checkout, &connected).await, |()| "ran `true`".into());
         }
         Some(())
     }
 }
 
 /// Only the embedded fake can be tried for free, and what it needs of the host shows only so.
-async fn try_sandbox(project: &Project, connected: &Connected) -> Result<()> {
-    let (settings, repo) = (&project.settings, &*project.root);
-    let request = Request { settings, repo, slug: None, ports: &[], keep: false, on_log: |_| {} };
-    let lease = connected.leases.create(request, std::future::pending()).await?;
+async fn try_sandbox(checkout: &Checkout, connected: &Connected) -> Result<()> {
+    let (settings, repo) = (&checkout.settings, &*checkout.root);
+    let spec = LeaseSpec { settings, repo, slug: None, ports: &[], keep: false, on_log: |_| {} };
+    let lease = connected.leases.create(spec, std::future::pending()).await?;
     let output = lease.sandbox().command("true").output().await?;
     ensure!(output.success(), "`true` {}: {}", output.outcome, output.stderr);
     lease.stop().await

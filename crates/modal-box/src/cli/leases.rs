@@ -8,16 +8,16 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use super::{
-    connect::Target,
+    checkout::{Checkout, Connected, NEW, SandboxFlags, ScopeFlags},
+    connect::ConnectFlags,
     console::{note, print, print_json, print_table},
     exit::{self, TimedOut},
     notes,
-    project::{Connected, NEW, Project, SandboxFlags, ScopeFlags},
     signals::Signals,
 };
 use crate::{
     config::parse_duration,
-    lease::{Claim, Lease, Leases, Request, Slug, State, Status},
+    lease::{Claim, Lease, LeaseSpec, Leases, Slug, State, Status},
     waiting,
 };
 
@@ -47,21 +47,21 @@ impl NewLease {
 
     pub async fn create(
         &self,
-        project: &Project,
+        checkout: &Checkout,
         leases: &Leases,
         keep: bool,
         is_quiet: bool,
         signals: &Signals,
     ) -> Result<Lease> {
-        let request = Request {
-            settings: &project.settings,
-            repo: &project.root,
+        let spec = LeaseSpec {
+            settings: &checkout.settings,
+            repo: &checkout.root,
             slug: self.slug.as_ref(),
             ports: &self.port,
             keep,
             on_log: if is_quiet { |_| {} } else { notes::log },
         };
-        leases.create(request, signals.error()).await
+        leases.create(spec, signals.error()).await
     }
 }
 
@@ -77,10 +77,10 @@ pub(super) struct Common {
 }
 
 impl Common {
-    pub async fn connect(&self) -> Result<(Project, Connected)> {
-        let project = Project::load_scope(&self.scope)?;
-        let connected = project.connect(&Target::default()).await?;
-        Ok((project, connected))
+    pub async fn connect(&self) -> Result<(Checkout, Connected)> {
+        let checkout = Checkout::load_scope(&self.scope)?;
+        let connected = checkout.connect(&ConnectFlags::default()).await?;
+        Ok((checkout, connected))
     }
 }
 
@@ -100,13 +100,13 @@ pub(super) struct Warmup {
 impl Warmup {
     pub async fn run(self) -> Result<ExitCode> {
         if self.local {
-            bail!(Target::cannot_keep());
+            bail!(ConnectFlags::cannot_keep());
         }
         let signals = Signals::catch()?;
-        let project =
-            Project::load(self.common.scope.assignments().chain(self.new.sandbox.assignments()))?;
-        let connected = project.connect(&Target::default()).await?;
-        let lease = self.new.create(&project, &connected.leases, true, false, &signals).await?;
+        let checkout =
+            Checkout::load(self.common.scope.assignments().chain(self.new.sandbox.assignments()))?;
+        let connected = checkout.connect(&ConnectFlags::default()).await?;
+        let lease = self.new.create(&checkout, &connected.leases, true, false, &signals).await?;
         let tell = async {
             let (status, json) = (signals.interruptible(lease.status()).await?, self.common.json);
             for (port, url) in &status.urls {
@@ -138,12 +138,12 @@ pub(super) struct List {
 
 impl List {
     pub async fn run(self) -> Result<ExitCode> {
-        let (project, connected) = self.common.connect().await?;
+        let (checkout, connected) = self.common.connect().await?;
         let (claims, unreadable) = connected.leases.store().claims()?;
         for claim in unreadable {
             note(format_args!("warning: {:#}", claim.error));
         }
-        let all = connected.leases.list(&claims, &project.settings.app).await?;
+        let all = connected.leases.list(&claims, &checkout.settings.app).await?;
         if self.common.json {
             print_json(&all)?;
         } else if all.is_empty() {
@@ -190,10 +190,10 @@ pub(super) struct ShowStatus {
 
 impl ShowStatus {
     pub async fn run(self) -> Result<ExitCode> {
-        let (project, connected) = self.common.connect().await?;
+        let (checkout, connected) = self.common.connect().await?;
         let deadline = Instant::now() + self.wait_timeout;
         let status = loop {
-            let status = connected.leases.status(&self.id, &project.settings.app).await?;
+            let status = connected.leases.status(&self.id, &checkout.settings.app).await?;
             if !self.wait || status.state != State::Pending || Instant::now() >= deadline {
                 break status;
             }
@@ -231,8 +231,8 @@ impl Stop {
     pub async fn run(self) -> Result<ExitCode> {
         // A stop has a deadline of its own, and only a second signal cuts it short.
         let signals = Signals::catch()?;
-        let (project, connected) = self.common.connect().await?;
-        let claim = project.claim(&connected.leases, &self.id)?;
+        let (checkout, connected) = self.common.connect().await?;
+        let claim = checkout.claim(&connected.leases, &self.id)?;
         connected.leases.stop(&claim).await?;
         let Claim { id, slug, sandbox_id, .. } = claim;
         if self.common.json {

@@ -11,7 +11,7 @@ use tokio::net::TcpListener;
 
 use super::{
     boxes::Location,
-    connect::Target,
+    connect::ConnectFlags,
     console::note,
     exit::{self, usage},
     prebake::{interval, prebake, repeat},
@@ -51,7 +51,7 @@ pub(super) struct Mcp {
     location: Location,
 
     #[command(flatten)]
-    target: Target,
+    target: ConnectFlags,
 }
 
 impl Mcp {

@@ -1,6 +1,7 @@
 //! The command line. Each subcommand is a type with `async fn run(self) -> Result<ExitCode>`.
 
 mod boxes;
+mod checkout;
 mod connect;
 mod console;
 mod copy;
@@ -12,7 +13,6 @@ mod mcp;
 mod notes;
 mod prebake;
 mod progress;
-mod project;
 mod run;
 mod session;
 mod signals;
@@ -98,7 +98,7 @@ impl Completions {
     async fn run(self) -> Result<ExitCode> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "modalbox", &mut script);
-        stdio::Output(std::io::stdout()).write_all(&script).map_err(exit::stdout_error)?;
+        stdio::BlockingOutput(std::io::stdout()).write_all(&script).map_err(exit::stdout_error)?;
         Ok(ExitCode::SUCCESS)
     }
 }

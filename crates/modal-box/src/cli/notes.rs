@@ -10,7 +10,7 @@ use std::{
 
 use parking_lot::{Condvar, Mutex};
 
-use super::stdio::Output;
+use super::stdio::BlockingOutput;
 
 /// How long a caller waits for its message to go out, before it leaves that to the background.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -50,7 +50,7 @@ pub(super) async fn flush(give_up: impl Future) {
 fn write_all() {
     let mut unwritten = UNWRITTEN.lock();
     while let Some(text) = unwritten.front().cloned() {
-        let write = || Output(io::stderr()).write_all(text.as_bytes());
+        let write = || BlockingOutput(io::stderr()).write_all(text.as_bytes());
         // Nobody can be told that stderr is closed.
         let _ = parking_lot::MutexGuard::unlocked(&mut unwritten, write);
         unwritten.pop_front();

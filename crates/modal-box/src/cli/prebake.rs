@@ -12,7 +12,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::{
     boxes::Location,
-    connect::Target,
+    connect::ConnectFlags,
     console::{note, print},
     exit::{self, usage},
     signals::Signals,
@@ -38,14 +38,16 @@ pub(super) struct Prebake {
     location: Location,
 
     #[command(flatten)]
-    target: Target,
+    target: ConnectFlags,
 }
 
 impl Prebake {
     pub async fn run(self) -> Result<ExitCode> {
         let signals = Signals::catch()?;
         let (_, connection, engine) = self.location.connect(&self.target).await?;
-        self.boxes.iter().try_for_each(|name| engine.image_name(name).map(drop)).map_err(usage)?;
+        for name in &self.boxes {
+            engine.image_name(name).map_err(usage)?;
+        }
         let Some(interval) = self.every else {
             signals.interruptible(prebake(&engine, &self.boxes, print)).await?;
             return Ok(ExitCode::SUCCESS);

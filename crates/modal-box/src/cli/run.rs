@@ -6,19 +6,13 @@ use anyhow::{Result, bail};
 use clap::ArgGroup;
 
 use super::{
-    exit::Usage,
+    exit::UsageError,
     session::{Job, Session},
 };
 use crate::sync::Download;
 
-/// Modal takes 65,536 bytes, of which we need some.
+/// The longest command. Modal takes 65,536 bytes, of which we need some.
 const MAX_COMMAND_BYTES: usize = 60_000;
-/// Runs the script `$2` in the login shell `$1`, or `sh` if there is no such.
-const LOG_IN: &str = r#"export MODALBOX_PATH="$PATH"
-command -v "$1" > /dev/null && exec "$1" -lc "$2"; exec sh -lc "$2""#;
-
-/// Debian's `/etc/profile` resets `PATH`, which would hide the tools that the image is chosen for.
-const RESTORE_PATH: &str = r#"case ":$PATH:" in *":$MODALBOX_PATH:"*) ;; *) PATH=$MODALBOX_PATH:$PATH ;; esac; unset MODALBOX_PATH"#;
 
 /// Sync the working tree to a sandbox and run a command there
 #[derive(Debug, clap::Args)]
@@ -50,18 +44,18 @@ pub(super) struct Run {
 impl Run {
     pub async fn run(self) -> Result<ExitCode> {
         if self.shell.as_ref().is_some_and(|script| script.trim().is_empty()) {
-            bail!(Usage("--shell is blank".into()));
+            bail!(UsageError("--shell is blank".into()));
         }
         let bytes: usize = self.shell.iter().chain(&self.command).map(String::len).sum();
         if bytes > MAX_COMMAND_BYTES {
-            bail!(Usage(format!(
+            bail!(UsageError(format!(
                 "the command has {bytes} bytes, and the limit is {MAX_COMMAND_BYTES}; put it in a \
                  file, or pass it on stdin"
             )));
         }
         let argv = self.shell.map_or(self.command, |script| log_in("sh", &script));
         let download = self.download.iter().try_fold(Download::default(), |download, glob| {
-            download.matching(glob).map_err(|why| Usage(format!("--download {glob}: {why}")))
+            download.matching(glob).map_err(|why| UsageError(format!("--download {glob}: {why}")))
         })?;
         self.session.run(Job { argv, on_terminal: false, download }).await
     }
@@ -87,6 +81,5 @@ impl Shell {
 }
 
 fn log_in(shell: &str, script: &str) -> Vec<String> {
-    let script = format!("{RESTORE_PATH}; {script}");
-    ["sh", "-c", LOG_IN, "sh", shell, &script].map(Into::into).into()
+    ["sh", "-c", include_str!("login.sh"), "sh", shell, script].map(Into::into).into()
 }

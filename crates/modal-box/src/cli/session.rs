@@ -7,16 +7,16 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
 };
-use modal_client::{Command, Outcome, SandboxEnd};
+use modal_client::{Outcome, SandboxEnd};
 use tokio::time::Instant;
 
 use super::{
-    connect::Target,
+    checkout::{Checkout, ScopeFlags, flag},
+    connect::ConnectFlags,
     console::note,
-    exit::{TimedOut, Usage},
+    exit::{TimedOut, UsageError},
     leases::NewLease,
     progress,
-    project::{Project, ScopeFlags, flag},
     signals::{Interrupted, Signals},
     streams,
     summary::{Summary, SummaryFlags},
@@ -27,11 +27,8 @@ use crate::{
     cancel::{kill_for, until_cancelled},
     lease::{Lease, Leases},
     sync::{Baseline, Download, Tree, TreeSync},
+    waiting::{self, noting},
 };
-
-/// The directory may not be there: with `--no-sync`, or when it holds no file that is synced.
-const ENTER_AND_RUN: &str =
-    r#"{ [ -d "$1" ] || mkdir -p "$1"; } && cd "$1" || exit 125; shift; exec "$@""#;
 
 /// The flags that `run` and `shell` share.
 #[derive(Debug, clap::Args)]
@@ -67,7 +64,7 @@ pub(super) struct Session {
     #[command(flatten)]
     variables: VariableFlags,
     #[command(flatten)]
-    target: Target,
+    target: ConnectFlags,
     #[command(flatten)]
     summary: SummaryFlags,
     #[command(flatten)]
@@ -77,7 +74,7 @@ pub(super) struct Session {
 }
 
 pub(super) struct Job {
-    /// Empty to run nothing.
+    /// The program and its arguments. It is empty to run nothing.
     pub argv: Vec<String>,
     pub on_terminal: bool,
     pub download: Download,
@@ -87,7 +84,7 @@ type Scan = BoxFuture<'static, Result<Tree>>;
 
 struct Steps<'a> {
     flags: &'a Session,
-    project: Project,
+    checkout: Checkout,
     signals: Signals,
     summary: &'a mut Summary,
 }
@@ -95,7 +92,7 @@ struct Steps<'a> {
 impl Session {
     pub async fn run(self, job: Job) -> Result<ExitCode> {
         if self.summary.quiet {
-            crate::waiting::report_to(None);
+            waiting::report_to(None);
         }
         let mut summary = Summary::start(&self.summary);
         let result = self.try_run(job, &mut summary).await;
@@ -112,11 +109,11 @@ impl Session {
             flag("sync.allow_large", "--force-sync-large", &forced),
         ];
         let flags = self.scope.assignments().chain(self.new.sandbox.assignments());
-        let project = Project::load(flags.chain(own.into_iter().flatten()))?;
-        let variables = self.variables.read(&project.settings.allowed_variables)?;
-        let connected = signals.interruptible(project.connect(&self.target)).await?;
+        let checkout = Checkout::load(flags.chain(own.into_iter().flatten()))?;
+        let variables = self.variables.read(&checkout.settings.allowed_variables)?;
+        let connected = signals.interruptible(checkout.connect(&self.target)).await?;
 
-        let mut steps = Steps { flags: self, project, signals, summary };
+        let mut steps = Steps { flags: self, checkout, signals, summary };
         let (lease, scan) = steps.acquire(&connected.leases).await?;
         let result = steps.work(&connected.leases, &lease, scan, job, variables).await;
         let was_interrupted = result.as_ref().is_err_and(|error| error.is::<Interrupted>());
@@ -127,10 +124,10 @@ impl Session {
 
     fn check(&self) -> Result<()> {
         if self.target.local && (self.may_reuse() || self.keep_on_failure) {
-            bail!(Target::cannot_keep());
+            bail!(ConnectFlags::cannot_keep());
         }
         if let Some(flag) = self.new.first_flag().filter(|_| self.id.is_some()) {
-            bail!(Usage(format!("{flag} describes a new sandbox, so it cannot go with --id")));
+            bail!(UsageError(format!("{flag} describes a new sandbox, so it cannot go with --id")));
         }
         Ok(())
     }
@@ -142,10 +139,10 @@ impl Session {
 
 impl Steps<'_> {
     async fn acquire(&mut self, leases: &Leases) -> Result<(Lease, Option<Scan>)> {
-        let Self { flags, project, signals, .. } = self;
-        let limits = project.settings.sync.limits;
+        let Self { flags, checkout, signals, .. } = self;
+        let limits = checkout.settings.sync.limits;
         let mut scan = (!flags.no_sync).then(|| {
-            let checked = project.scan().map(move |tree| {
+            let checked = checkout.scan().map(move |tree| {
                 let tree = tree?;
                 for warning in limits.check(&tree)?.iter().chain(tree.warnings()) {
                     note(format_args!("warning: {warning}"));
@@ -156,19 +153,22 @@ impl Steps<'_> {
         });
         let lease = match &flags.id {
             Some(name) => {
-                let (claim, root) = (project.claim(leases, name)?, project.root.to_string_lossy());
+                let (claim, root) =
+                    (checkout.claim(leases, name)?, checkout.root.to_string_lossy());
                 if !flags.reclaim {
-                    project.check_serves(&claim)?;
+                    checkout.check_serves(&claim)?;
                 }
                 signals.interruptible(leases.open(claim, Some(&root))).await?
             }
             None => {
                 // A tree that is refused must cost no sandbox.
                 if let Some(scanning) = scan {
-                    let tree = signals.interruptible(scanning).await?;
+                    let tree = signals
+                        .interruptible(noting("the list of the tree's files", scanning))
+                        .await?;
                     scan = Some(async { Ok(tree) }.boxed());
                 }
-                flags.new.create(project, leases, flags.keep, flags.summary.quiet, signals).await?
+                flags.new.create(checkout, leases, flags.keep, flags.summary.quiet, signals).await?
             }
         };
         self.summary.note_lease(lease.claim());
@@ -189,7 +189,8 @@ impl Steps<'_> {
         let sync = self.tree_sync(leases, lease);
         let baseline = match scan {
             Some(scan) => {
-                let (synced, baseline) = sync.run_until(scan, self.signals.error()).await?;
+                let (synced, baseline) =
+                    noting("the sync", sync.run_until(scan, self.signals.error())).await?;
                 self.summary.note_sync(synced);
                 Some(baseline)
             }
@@ -197,7 +198,7 @@ impl Steps<'_> {
             None if job.on_terminal => None,
             None => Some(self.signals.interruptible(self.skip_sync(sync, lease, &job)).await?),
         };
-        let inside = self.project.inside.to_str().context("this directory's name is not UTF-8")?;
+        let inside = self.checkout.inside.to_str().context("this directory's name is not UTF-8")?;
         let inside = inside.to_owned();
         let directory = Path::new(&lease.claim().workdir).join(&inside);
         let directory = directory.components().as_path().display().to_string();
@@ -212,9 +213,9 @@ impl Steps<'_> {
             }
         }
         let Some(baseline) = baseline else { return Ok(()) };
-        let root = &self.project.root;
-        let downloaded =
-            job.download.run_until(&baseline, root, &inside, self.signals.error()).await?;
+        let root = &self.checkout.root;
+        let download = job.download.run_until(&baseline, root, &inside, self.signals.error());
+        let downloaded = noting("the download", download).await?;
         for glob in downloaded.stale.iter().filter(|_| !job.argv.is_empty()) {
             note(format_args!("warning: the command wrote none of the files that match {glob}"));
         }
@@ -222,7 +223,7 @@ impl Steps<'_> {
     }
 
     fn tree_sync(&self, leases: &Leases, lease: &Lease) -> TreeSync {
-        let settings = &self.project.settings.sync;
+        let settings = &self.checkout.settings.sync;
         let mut sync = TreeSync::new(lease.sandbox(), &lease.claim().workdir)
             .delete(settings.delete)
             .timeout(settings.timeout);
@@ -244,7 +245,7 @@ impl Steps<'_> {
             )
         })?;
         if self.flags.id.is_some() && !job.download.is_empty() {
-            baseline.read_clock().await?;
+            noting("the sandbox to answer", baseline.read_clock()).await?;
         }
         Ok(baseline)
     }
@@ -257,22 +258,26 @@ impl Steps<'_> {
         variables: Variables,
     ) -> Result<Outcome> {
         let command = lease.sandbox().command("sh").workdir("/");
-        let command = command.args(["-c", ENTER_AND_RUN, "modalbox", directory]).args(&job.argv);
-        let (mut command, timeout) = (variables.apply(command), self.project.settings.timeout);
+        // Its name begins the shell's message for a program that is not found.
+        let command =
+            command.args(["-c", include_str!("enter.sh"), "modalbox", directory]).args(&job.argv);
+        let (mut command, timeout) = (variables.apply(command), self.checkout.settings.timeout);
         if let Some(timeout) = timeout {
             command = command.timeout(timeout);
         }
         let mut window = job.on_terminal.then(Window::watch).transpose()?;
-        command = window.iter().map(Window::pty).fold(command, Command::pty);
-        let deadline = timeout.map(|timeout| Instant::now() + timeout);
-        let start = async { Ok(command.kill_on_drop().spawn().await?) };
+        if let Some(window) = &window {
+            command = command.pty(window.pty());
+        }
+        let start =
+            async { Ok(noting("the command to start", command.kill_on_drop().spawn()).await?) };
         let mut child = until_cancelled(lease.sandbox(), self.signals.error(), start).await?;
         let relay = async {
             let child = &mut child;
             let _raw = job.on_terminal.then(RawMode::enter);
-            let resizes = window.as_mut().map(|it| it.follow(lease.sandbox(), child.id().clone()));
+            let resizes = window.as_mut().map(|it| it.follow(child.terminal()));
             let outcome = tokio::select! {
-                outcome = streams::relay(child, deadline, self.flags.target.local) => outcome?,
+                outcome = streams::relay(child, self.flags.target.local) => outcome?,
                 Some(never) = OptionFuture::from(resizes) => match never {},
             };
             match outcome {

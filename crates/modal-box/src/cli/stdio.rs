@@ -17,9 +17,9 @@ use rustix::{
 const FOREGROUND_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// Stdout or stderr. A write waits for room, even if the stream was made non-blocking.
-pub(super) struct Output<T>(pub T);
+pub(super) struct BlockingOutput<T>(pub T);
 
-impl<T: AsFd> Write for Output<T> {
+impl<T: AsFd> Write for BlockingOutput<T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         loop {
             match write(&self.0, bytes) {

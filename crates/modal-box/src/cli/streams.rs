@@ -1,6 +1,7 @@
 //! Joins this process's standard streams to a remote command's.
 
 use std::{
+    convert::Infallible,
     future::pending,
     io::{self, Write},
     time::Duration,
@@ -11,13 +12,13 @@ use modal_client::{Child, ChildOutput, ChildStdin, Error, Operation, Outcome};
 use tokio::{
     io::AsyncWriteExt,
     sync::{SetOnce, mpsc},
-    time::{Instant, sleep, sleep_until},
+    time::sleep,
 };
 
 use super::{
     console::note,
     exit::stdout_error,
-    stdio::{Output, read_stdin},
+    stdio::{BlockingOutput, read_stdin},
 };
 use crate::files::blocking;
 
@@ -26,30 +27,27 @@ const READ_BYTES: usize = 256 << 10;
 /// Once the command has ended, this long a silence means that something else holds its output.
 const SILENCE: Duration = Duration::from_secs(2);
 
-/// Relays until the command and its output have ended, or `deadline` has passed.
-pub(super) async fn relay(
-    child: &mut Child,
-    deadline: Option<Instant>,
-    is_local: bool,
-) -> Result<Outcome> {
+/// Relays until the command and its output have ended. Output that is still open at the command's
+/// timeout counts as a timeout, since the run has not finished.
+pub(super) async fn relay(child: &mut Child, is_local: bool) -> Result<Outcome> {
     let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-    let watch = Watch { ended: SetOnce::new(), noted: SetOnce::new(), deadline };
+    let watch = Watch { ended: SetOnce::new(), noted: SetOnce::new() };
     let wait = async {
         let outcome = child.wait().await?;
         let _ = watch.ended.set(());
         Ok(outcome)
     };
-    let to_stdout =
-        watch.pump(output, |chunk| Output(io::stdout()).write_all(chunk).map_err(stdout_error));
+    let to_stdout = watch
+        .pump(output, |chunk| BlockingOutput(io::stdout()).write_all(chunk).map_err(stdout_error));
     // Nobody can be told that stderr is closed, and it is no reason to stop the command.
-    let to_stderr = watch.pump(errors, |chunk| Output(io::stderr()).write_all(chunk).or(Ok(())));
-    tokio::select! {
-        all = async { tokio::try_join!(wait, to_stdout, to_stderr) } => {
-            let (outcome, stdout_cut, stderr_cut) = all?;
-            Ok(stdout_cut.or(stderr_cut).unwrap_or(outcome))
-        }
-        Err(error) = feed(input, is_local) => Err(error),
-    }
+    let to_stderr =
+        watch.pump(errors, |chunk| BlockingOutput(io::stderr()).write_all(chunk).or(Ok(())));
+    let (outcome, stdout_cut, stderr_cut) = tokio::select! {
+        all = async { tokio::try_join!(wait, to_stdout, to_stderr) } => all?,
+        Err(error) = feed(input, is_local) => return Err(error),
+    };
+    let held_open = child.was_held_open().then_some(Outcome::TimedOut);
+    Ok(stdout_cut.or(stderr_cut).or(held_open).unwrap_or(outcome))
 }
 
 async fn feed(input: Option<ChildStdin>, is_local: bool) -> Result<()> {
@@ -80,7 +78,6 @@ async fn feed(input: Option<ChildStdin>, is_local: bool) -> Result<()> {
 struct Watch {
     ended: SetOnce<()>,
     noted: SetOnce<()>,
-    deadline: Option<Instant>,
 }
 
 impl Watch {
@@ -100,7 +97,7 @@ impl Watch {
                 let chunk = tokio::select! {
                     biased;
                     chunk = stream.chunk() => chunk,
-                    () = self.held_past_deadline() => break Ok(Some(Outcome::TimedOut)),
+                    never = self.note_if_held_open() => match never {},
                 };
                 match chunk {
                     // If the writer has failed, it says why.
@@ -121,7 +118,7 @@ impl Watch {
         Ok(cut?)
     }
 
-    async fn held_past_deadline(&self) {
+    async fn note_if_held_open(&self) -> Infallible {
         self.ended.wait().await;
         sleep(SILENCE).await;
         if self.noted.set(()).is_ok() {
@@ -130,9 +127,6 @@ impl Watch {
                  background process, as in `server > log 2>&1 &`",
             );
         }
-        match self.deadline {
-            Some(deadline) => sleep_until(deadline).await,
-            None => pending().await,
-        }
+        pending().await
     }
 }

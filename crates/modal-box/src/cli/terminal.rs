@@ -2,13 +2,9 @@
 
 use std::{convert::Infallible, env, io};
 
-use modal_client::{CommandId, Container, Pty};
+use modal_client::{Pty, Terminal};
 use rustix::termios::{OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 use tokio::signal::unix::{Signal, SignalKind, signal};
-
-/// Modal has no call for this. The command is the oldest process that carries its id.
-const RESIZE: &str = r#"pid=$(grep -ls "COMMAND_ID=$1" /proc/[0-9]*/environ | cut -d / -f 3 | sort -n | head -n 1)
-stty rows "$2" cols "$3" < "/proc/$pid/fd/0""#;
 
 /// The local window, whose changes of size are kept from its creation on.
 pub(super) struct Window(Signal);
@@ -21,17 +17,15 @@ impl Window {
     /// A remote terminal like the local one.
     pub fn pty(&self) -> Pty {
         let pty = size().map(|(rows, columns)| Pty::new(rows, columns)).unwrap_or_default();
-        env::var("TERM").into_iter().fold(pty, Pty::term)
+        if let Ok(term) = env::var("TERM") { pty.term(term) } else { pty }
     }
 
     /// Gives the terminal of a command each new size.
-    pub async fn follow(&mut self, container: &Container, command: CommandId) -> Infallible {
+    pub async fn follow(&mut self, terminal: Terminal) -> Infallible {
         while self.0.recv().await.is_some() {
             let Some((rows, columns)) = size() else { continue };
-            let arguments = [command.to_string(), rows.to_string(), columns.to_string()];
-            let resize = container.command("sh").args(["-c", RESIZE, "sh"]).args(arguments);
             // The old size is no reason to end a session, nor to write into its screen.
-            let _ = resize.workdir("/").status().await;
+            let _ = terminal.resize(rows, columns).await;
         }
         std::future::pending().await
     }
@@ -46,7 +40,7 @@ fn size() -> Option<(u16, u16)> {
 pub(super) struct RawMode(Termios);
 
 impl RawMode {
-    /// `None` if stdin is no terminal.
+    /// Enters raw mode, unless stdin is no terminal.
     pub fn enter() -> Option<Self> {
         let before = tcgetattr(io::stdin()).ok()?;
         let mut raw = before.clone();

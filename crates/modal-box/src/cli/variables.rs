@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, env, path::PathBuf};
 use anyhow::{Result, bail};
 use modal_client::{Command, Secret};
 
-use super::{console::note, exit::Usage};
+use super::{console::note, exit::UsageError};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct VariableFlags {
@@ -33,7 +33,7 @@ impl VariableFlags {
             let name = name.unwrap_or(argument);
             let prefix = name.strip_suffix('*').filter(|_| value.is_none());
             if !is_name(prefix.unwrap_or(name)) && prefix != Some("") {
-                bail!(Usage(format!(
+                bail!(UsageError(format!(
                     "--env: {name:?} is no variable's name; use letters, digits and underscores"
                 )));
             }
@@ -47,7 +47,7 @@ impl VariableFlags {
             given.extend(found);
         }
         let files = self.env_file.iter().map(Secret::from_dotenv).collect::<Result<_, _>>();
-        let files = files.map_err(|error| Usage(format!("--env-file: {error}")))?;
+        let files = files.map_err(|error| UsageError(format!("--env-file: {error}")))?;
         Ok(Variables { allowed: local(allowed)?, files, given })
     }
 }
@@ -66,7 +66,7 @@ fn local(patterns: &[impl AsRef<str>]) -> Result<BTreeMap<String, String>> {
     for (name, value) in env::vars_os() {
         let Some(name) = name.to_str().filter(|name| is_name(name)) else { continue };
         if patterns.iter().any(|pattern| matches(pattern.as_ref(), name)) {
-            let not_text = |_| Usage(format!("cannot forward {name}, since it is not UTF-8"));
+            let not_text = |_| UsageError(format!("cannot forward {name}, since it is not UTF-8"));
             found.insert(name.into(), value.into_string().map_err(not_text)?);
         }
     }

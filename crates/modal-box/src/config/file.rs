@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use toml::de::{DeTable, DeValue};
 
-use super::keys::{Assignment, KEYS, Key, Source, Value};
+use super::keys::{Assignment, KEYS, Key, Origin, Value};
 use crate::files::{line_number, toml_mistake};
 
 /// The most of an unknown key that is quoted, and compared with the known ones.
@@ -59,9 +59,9 @@ impl File<'_> {
         Ok(assignments)
     }
 
-    fn source(&self, offset: usize) -> Source {
+    fn source(&self, offset: usize) -> Origin {
         let line = line_number(self.text, offset);
-        Source::File { path: self.path.into(), line, is_in_repository: self.is_in_repository }
+        Origin::File { path: self.path.into(), line, is_in_repository: self.is_in_repository }
     }
 }
 

@@ -88,7 +88,7 @@ impl fmt::Display for Value {
 
 /// Where a value came from.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Source {
+pub enum Origin {
     /// Nobody set it.
     Default,
     /// This line of a file.
@@ -106,7 +106,7 @@ pub enum Source {
     Flag(&'static str),
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("default"),
@@ -125,5 +125,5 @@ pub struct Assignment {
     /// Its value.
     pub value: Value,
     /// Who said so.
-    pub source: Source,
+    pub source: Origin,
 }

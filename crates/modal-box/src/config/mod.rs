@@ -11,12 +11,12 @@ use std::{
 
 use anyhow::{Context, Error, Result, bail};
 use etcetera::BaseStrategy;
-pub use keys::{Assignment, Source, Value};
+pub use keys::{Assignment, Origin, Value};
 pub use settings::{Settings, parse_duration};
 
 use self::keys::{KEYS, Key};
 use crate::{
-    files::read_typed,
+    files::read_text_file,
     home::{holds_home, path_variable},
 };
 
@@ -42,7 +42,7 @@ impl Config {
         let (mut config, mistakes) = Self::read(root, flags);
         config.0.retain(|it| match (it.key, &it.value) {
             ("app", Value::Text(name)) => !name.trim().is_empty(),
-            _ => it.key == "environment" || it.source == Source::Default,
+            _ => it.key == "environment" || it.source == Origin::Default,
         });
         (config, mistakes)
     }
@@ -50,7 +50,7 @@ impl Config {
     fn read(root: &Path, flags: impl IntoIterator<Item = Assignment>) -> (Self, Vec<Error>) {
         let (mut config, mut mistakes) = (Self::defaults(), Vec::new());
         let named = path_variable("MODALBOX_CONFIG");
-        let from_file = |(path, is_in_repository): (PathBuf, bool)| match read_typed(&path)? {
+        let from_file = |(path, is_in_repository): (PathBuf, bool)| match read_text_file(&path)? {
             Some(text) => file::parse(&path, &text, is_in_repository),
             None if named.is_some() => {
                 bail!("MODALBOX_CONFIG names {}, which does not exist", path.display())
@@ -72,7 +72,7 @@ impl Config {
         let default = |key: Key| Assignment {
             key: key.name,
             value: key.value(key.default),
-            source: Source::Default,
+            source: Origin::Default,
         };
         Self(KEYS.map(default).into())
     }
@@ -88,7 +88,7 @@ impl Config {
 
     /// Whether anyone has set `key`.
     pub fn is_set(&self, key: &str) -> bool {
-        self.about(key).any(|assignment| assignment.source != Source::Default)
+        self.about(key).any(|assignment| assignment.source != Origin::Default)
     }
 
     fn about(&self, key: &str) -> impl Iterator<Item = &Assignment> {
@@ -102,7 +102,7 @@ fn from_variable(key: &Key) -> Result<Option<Assignment>> {
     let text = text.to_str().with_context(|| format!("{name} is not UTF-8"))?;
     // CI systems pass a variable that is not set as an empty one.
     let counts = key.is_list || !text.trim().is_empty();
-    let (value, source) = (key.value(text), Source::Variable(name));
+    let (value, source) = (key.value(text), Origin::Variable(name));
     Ok(counts.then_some(Assignment { key: key.name, value, source }))
 }
 
@@ -147,7 +147,7 @@ mod tests {
         for key in &KEYS {
             crate::fuzz::check(&["1h 30m", "4.5GiB", "2", "/a/b", "true", ""], &words, |text| {
                 let mut config = Config::defaults();
-                let (value, source) = (key.value(text), Source::Flag("--flag"));
+                let (value, source) = (key.value(text), Origin::Flag("--flag"));
                 config.0.push(Assignment { key: key.name, value, source });
                 // Some keys take any text.
                 config.settings().is_ok() && !text.is_empty()

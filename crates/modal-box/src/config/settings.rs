@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytesize::{ByteSize, MIB};
 use modal_client::Lifetime;
 
-use super::{Assignment, Config, Source, Value};
+use super::{Assignment, Config, Origin, Value};
 use crate::sync::{Amount, Limits, Rules};
 
 /// Directories that cannot be the workdir, since a sync removes files.
@@ -109,7 +109,7 @@ impl Config {
         // The user's own patterns come last, so that a repository cannot undo them.
         let (theirs, ours): (Vec<_>, Vec<_>) = self
             .about("sync.exclude")
-            .partition(|it| matches!(it.source, Source::File { is_in_repository: true, .. }));
+            .partition(|it| matches!(it.source, Origin::File { is_in_repository: true, .. }));
         Ok(SyncSettings {
             rules: Rules {
                 include: self.list("sync.include"),

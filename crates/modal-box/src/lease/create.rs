@@ -15,7 +15,7 @@ use crate::{config::Settings, keep_alive::KEEP_ALIVE, waiting::noting};
 
 /// What a new lease is made from.
 #[derive(Debug, Clone, Copy)]
-pub struct Request<'a> {
+pub struct LeaseSpec<'a> {
     /// Its App, image, resources and limits.
     pub settings: &'a Settings,
     /// The root of the tree that it serves.
@@ -34,20 +34,20 @@ impl Leases {
     /// Makes a lease. After a failure, or once `cancelled` returns, whatever was made is ended.
     pub async fn create(
         &self,
-        request: Request<'_>,
+        spec: LeaseSpec<'_>,
         cancelled: impl Future<Output = Error>,
     ) -> Result<Lease> {
-        let Settings { app, ttl, .. } = request.settings;
+        let Settings { app, ttl, .. } = spec.settings;
         let runtime = self.runtime(app, *ttl)?.create_app_if_missing();
-        let runtime = runtime.configure(|_| request.options()).build()?;
+        let runtime = runtime.configure(|_| spec.options()).build()?;
         let mut cancelled = pin!(cancelled);
         let (scope, image) = tokio::select! {
             biased;
             error = &mut cancelled => return Err(error),
-            prepared = request.prepare(&runtime) => prepared?,
+            prepared = spec.prepare(&runtime) => prepared?,
         };
 
-        let (mut claim, creator_lock) = self.store.insert(|others| request.claim(scope, others))?;
+        let (mut claim, creator_lock) = self.store.insert(|others| spec.claim(scope, others))?;
         let launch = runtime.launch().name(&claim.id).configure(|options| options.image(image));
         let launch = launch.labels(&claim.tags);
         let launched = tokio::select! {
@@ -88,7 +88,7 @@ impl Leases {
 #[error("lease `{0}` may have a sandbox, which `modalbox gc` will end")]
 pub struct MayExist(String);
 
-impl Request<'_> {
+impl LeaseSpec<'_> {
     fn options(&self) -> SandboxOptions {
         let settings = self.settings;
         SandboxOptions::new()

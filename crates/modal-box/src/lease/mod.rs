@@ -17,7 +17,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 pub use claim::{Claim, OutOfScope, Scope};
 pub use collect::Collected;
-pub use create::Request;
+pub use create::LeaseSpec;
 use futures_util::future::try_join_all;
 use modal_client::{
     Client, Deadlines, Error, Lifetime, OwnedSandbox, Owner, Runtime, RuntimeBuilder, SandboxEnd,

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
 
 use super::tree::{RelativePath, as_path};
-use crate::files::read_typed;
+use crate::files::read_text_file;
 
 /// The file at the root of a tree that holds more patterns to exclude, one to a line.
 pub const IGNORE_FILE: &str = ".modalboxignore";
@@ -42,7 +42,7 @@ pub(super) struct Filter {
 
 impl Rules {
     pub(super) fn compile(&self, root: &Path) -> Result<Filter> {
-        let file = read_typed(&root.join(IGNORE_FILE))?.unwrap_or_default();
+        let file = read_text_file(&root.join(IGNORE_FILE))?.unwrap_or_default();
         let lines = file.split(['\n', '\r']).filter(|line| !line.trim_start().starts_with('#'));
         let exclude = (self.exclude.iter().map(String::as_str).chain(lines))
             .chain(self.exclude_last.iter().map(String::as_str));

@@ -122,21 +122,21 @@ async fn the_keep_alive_is_not_handed_to_the_images_entrypoint() {
     let image = Image::default().entrypoint(["/bin/false"]).build(&app).await.unwrap();
     let ran = world.run(&["run", "--image", image.id().unwrap(), "--", "echo", "up"]).await;
     assert_eq!(ran.ok(), "up\n");
-    assert_eq!(world.fake.sandboxes()[0].command, ["sleep", "172800"]);
+    assert_eq!(world.fake.sandboxes()[0].command[..2], ["sh", "-c"]);
 }
 
 #[tokio::test]
 async fn resources_and_limits_reach_the_create() {
     let world = World::with(FakeModal::builder().manual_clock()).await;
-    let flags = "--cpu 2 --memory 4GiB --gpu a100:2 --ttl 1500ms --idle-timeout 1h";
+    let flags = "--cpu 2 --memory 4GiB --gpu a100:2 --ttl 11500ms --idle-timeout 1h";
     world.sh(&format!("modalbox warmup {flags}; modalbox warmup --ttl 0 --memory 512")).await.ok();
     let definition = &world.fake.calls("SandboxCreate")[0].request["definition"];
     let gpus = json!({"count": 2, "gpu_type": "A100"});
     assert_eq!(definition["resources"]["gpu_config"], gpus);
-    assert_eq!(definition["idle_timeout_secs"], 2);
+    assert_eq!(definition["idle_timeout_secs"], 12);
     let shapes =
         world.fake.sandboxes().into_iter().map(|it| (it.cpu, it.memory_mib, it.timeout_secs));
-    assert_eq!(Vec::from_iter(shapes), [(2.0, 4096, 2), (0.0, 512, 300)]);
+    assert_eq!(Vec::from_iter(shapes), [(2.0, 4096, 12), (0.0, 512, 300)]);
 }
 
 #[tokio::test]
@@ -169,7 +169,7 @@ async fn wrong_use_is_refused_before_any_call() {
 #[tokio::test]
 async fn without_credentials_both_remedies_are_named_and_local_works() {
     let world = World::new().await;
-    let unset = "unset MODAL_TOKEN_ID MODAL_TOKEN_SECRET";
+    let unset = "unset MODAL_TOKEN_ID MODAL_TOKEN_SECRET MODAL_CONFIG_PATH";
     let refused = world.sh(&format!("{unset}; modalbox run -- true")).await;
     refused.fails(125, "MODAL_TOKEN_ID");
     refused.fails(125, "--local");
@@ -208,7 +208,8 @@ async fn quiet_prints_no_summary_and_no_build_log() {
     let image = format!("--image={}/absent", registry.address());
     for (flag, start) in [("--no-sync", "=> FROM"), ("--quiet", "error: ")] {
         let ran = world.run(&["run", flag, &image, "--", "true"]).await;
-        assert!(ran.stderr.starts_with(start), "{ran:#?}");
+        let first = ran.stderr.lines().find(|line| !line.starts_with("waiting for "));
+        assert!(first.unwrap().starts_with(start), "{ran:#?}");
     }
 }
 

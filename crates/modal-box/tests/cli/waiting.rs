@@ -83,6 +83,7 @@ async fn each_slow_step_says_what_it_waits_for() {
     let steps = [
         ("ImageGetOrCreate", "the image to be built"),
         ("SandboxCreate*", "Modal to start the sandbox"),
+        ("TaskExecStart", "the sync"),
         ("SandboxTerminate*", "Modal to confirm that the sandbox has ended"),
     ];
     let each = async |(method, what): (&str, &str)| {
@@ -150,4 +151,15 @@ async fn a_warning_from_modal_is_shown_once() {
         1,
         "{ran:#?}"
     );
+}
+
+#[tokio::test]
+async fn a_run_says_that_another_is_syncing_and_that_its_command_has_not_started() {
+    let world = World::with_lease().await;
+    world.fault(Fault::hang("TaskExecStart"));
+    let mut first = world.spawn(COMMANDS[6]);
+    until(|| world.count("TaskExecStart") > 0).await;
+    says(&mut world.spawn(COMMANDS[6]), "holds the lock").await;
+    first.kill().await.unwrap();
+    says(&mut world.spawn(&["run", "--no-sync", "--", "true"]), "the command to start").await;
 }

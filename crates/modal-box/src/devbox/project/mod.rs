@@ -11,7 +11,7 @@ pub(crate) use add::NewBox;
 use anyhow::{Context, Result, bail};
 
 use self::file::ProjectFile;
-use crate::files::read_typed;
+use crate::files::read_text_file;
 
 const FILE_NAME: &str = "devboxes.toml";
 
@@ -28,7 +28,7 @@ impl Project {
         let directory = std::path::absolute(directory)
             .context("cannot find the project's directory; was it removed?")?;
         let path = directory.join(FILE_NAME);
-        let Some(text) = read_typed(&path)? else {
+        let Some(text) = read_text_file(&path)? else {
             bail!(
                 "there is no {FILE_NAME} in {}\n\nhint: `modalbox init DIR` starts a project; \
                  run this there, or pass --project DIR",

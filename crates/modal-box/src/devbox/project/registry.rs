@@ -13,7 +13,7 @@ use crate::{
     devbox::{
         Access, AppKey, GitHub, GitRemote, Hook, Layer, LocalRemote, Registry, Repo, Sidecar,
     },
-    files::read_typed,
+    files::read_text_file,
     sync::Rules,
 };
 
@@ -190,7 +190,7 @@ impl Reader<'_> {
         let id = (self.vars)("GITHUB_APP_ID").ok_or_else(missing)?;
         let pem = match (self.vars)("GITHUB_APP_PRIVATE_KEY") {
             Some(pem) => pem,
-            None => (read_typed((self.vars)(KEY_FILE).ok_or_else(missing)?.as_ref())
+            None => (read_text_file((self.vars)(KEY_FILE).ok_or_else(missing)?.as_ref())
                 .ok()
                 .flatten())
             // With no path, in case the key itself was written there.

@@ -9,6 +9,10 @@ commit two
 script "$PWD/box" main
 same "$(cat box/file) $(cat box/product)" "two built"
 
+git -C origin branch -m renamed
+script "$PWD/box" HEAD
+same "$(git -C box rev-parse --abbrev-ref HEAD '@{upstream}' | xargs)" "renamed origin/renamed"
+
 git -C box checkout --quiet --detach
 commit three
 script "$PWD/box" "$(git -C box rev-parse HEAD)"

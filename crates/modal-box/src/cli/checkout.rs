@@ -8,12 +8,12 @@ use std::{
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{
-    connect::{Connection, Target},
+    connect::{ConnectFlags, Connection},
     console::note,
-    exit::Usage,
+    exit::UsageError,
 };
 use crate::{
-    config::{Assignment, Config, Settings, Source, Value},
+    config::{Assignment, Config, Origin, Settings, Value},
     files::blocking,
     home,
     lease::{Claim, Leases, Store},
@@ -75,7 +75,7 @@ pub(super) fn flag(
     flag: &'static str,
     text: &Option<String>,
 ) -> Option<Assignment> {
-    Some(Assignment { key, value: Value::Text(text.clone()?), source: Source::Flag(flag) })
+    Some(Assignment { key, value: Value::Text(text.clone()?), source: Origin::Flag(flag) })
 }
 
 impl ScopeFlags {
@@ -91,7 +91,7 @@ impl SandboxFlags {
         let secrets = self.secret.as_ref().map(|names| Assignment {
             key: "secrets",
             value: Value::List(names.iter().filter(|it| !it.trim().is_empty()).cloned().collect()),
-            source: Source::Flag("--secret"),
+            source: Origin::Flag("--secret"),
         });
         let all = [
             flag("image", "--image", &self.image),
@@ -107,7 +107,8 @@ impl SandboxFlags {
     }
 }
 
-pub(super) struct Project {
+/// The tree that a command is run from, with its settings.
+pub(super) struct Checkout {
     /// Where the tree starts.
     pub root: PathBuf,
     /// The current directory, from the root.
@@ -116,7 +117,7 @@ pub(super) struct Project {
     pub settings: Settings,
 }
 
-impl Project {
+impl Checkout {
     pub fn load(flags: impl IntoIterator<Item = Assignment>) -> Result<Self> {
         let here = env::current_dir().context("cannot find the current directory")?;
         Self::at(&here, |root| Config::load(root, flags))
@@ -134,7 +135,7 @@ impl Project {
     fn at(here: &Path, read: impl FnOnce(&Path) -> Result<Config>) -> Result<Self> {
         let root = find_root(here).to_owned();
         let loaded = read(&root).and_then(|config| Ok((config.settings()?, config)));
-        let (settings, config) = loaded.map_err(|error| Usage(format!("{error:#}")))?;
+        let (settings, config) = loaded.map_err(|error| UsageError(format!("{error:#}")))?;
         Ok(Self { inside: here.strip_prefix(&root)?.into(), root, config, settings })
     }
 
@@ -154,7 +155,7 @@ impl Project {
         })
     }
 
-    pub async fn connect(&self, target: &Target) -> Result<Connected> {
+    pub async fn connect(&self, target: &ConnectFlags) -> Result<Connected> {
         let environment = self.settings.environment.as_deref();
         let connection = target.connect(environment, self.config.is_set("image")).await?;
         // The embedded fake ends with this process, so its claims must not outlast it.
