@@ -26,6 +26,7 @@
 //! # }
 //! ```
 
+pub(crate) mod causes;
 mod engine;
 mod handle;
 mod hook;
