@@ -18,7 +18,7 @@ use super::{
 };
 use crate::rig::{self, OWNER_TAG};
 
-/// How long a call that hangs holds a sequence up.
+/// How long a call that hangs holds a sequence up. A create gets 10 times that.
 const REQUEST_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct World {

@@ -14,8 +14,9 @@ use crate::{rig::Job, target::BACKENDS};
 
 pub(super) const OWNERS: usize = 8;
 const USAGE_SAMPLES: u32 = 40;
-/// How long a call that hangs holds its life up.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a call that hangs holds its life up. A create gets 10 times that, and must still be over
+/// before `close` gives up.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Report {

@@ -95,7 +95,7 @@ async fn only_a_sandbox_on_the_private_network_has_a_private_address() {
     let modal = Modal::start().await;
     refused!(modal.sandbox().await.private_address().await, Error::InvalidInput { .. });
     let member = async || {
-        let sandbox = modal.create(SandboxOptions::new().private_network()).await;
+        let sandbox = modal.create(SandboxOptions::new().private_network().region("eu")).await;
         sandbox.private_address().await.unwrap()
     };
     let (one, other) = (member().await, member().await);
