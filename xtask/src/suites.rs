@@ -70,7 +70,7 @@ pub const TESTS: &[Suite] = &[
     Suite { name: "dev-boxes", needs: &[PYTHON, GIT], body: dev_boxes },
     Suite { name: "conformance", needs: &[], body: |_, _| conformance::run(&[]) },
     Suite { name: "soak", needs: &[], body: |_, _| conformance::run(&["soak", "--lives=2000"]) },
-    Suite { name: "python-sdks", needs: &[PYTHON, SYSTEM_PYTHON], body: python_sdks },
+    Suite { name: "python-sdks", needs: &[PYTHON, SYSTEM_PYTHON, NODE, CURL], body: python_sdks },
     Suite { name: "js-sdks", needs: &[NODE, SYSTEM_PYTHON], body: js_sdks },
     Suite { name: "wire", needs: &[PYTHON], body: wire },
     Suite {
@@ -169,6 +169,8 @@ fn dev_boxes(filter: &str, counts: &mut Counts) -> Result<()> {
 
 fn python_sdks(filter: &str, counts: &mut Counts) -> Result<()> {
     tools::install_python_sdks()?;
+    tools::install_older_python_sdks()?;
+    tools::install_http_clients()?;
     official(&format!("python_sdk_{filter}"), counts)
 }
 

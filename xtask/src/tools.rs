@@ -3,7 +3,7 @@
 use std::{
     fs::{self, File},
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result};
@@ -11,6 +11,9 @@ use anyhow::{Context, Result};
 use crate::process::{command, run, workspace_root};
 
 const PYTHON_SDKS: [&str; 2] = ["1.7.1", "1.5.5"];
+/// Only the suite of Python SDKs runs these, whose router must speak TLS.
+const OLDER_PYTHON_SDKS: [&str; 3] = ["1.4.3", "1.3.5", "1.2.6"];
+const HTTP_CLIENTS: [&str; 3] = ["aiohttp==3.14.5", "httpx==0.29.0", "requests==2.34.2"];
 /// The Python SDK needs it to read a `.env` file.
 const PYTHON_DOTENV: &str = "python-dotenv==1.2.5";
 const MCP_CLIENT: &str = "mcp==2.4.1";
@@ -155,7 +158,24 @@ pub fn directory() -> PathBuf {
 
 /// Makes a venv `python-VERSION` for each release, with its protobuf schema in `descriptors.bin`.
 pub fn install_python_sdks() -> Result<()> {
-    for version in PYTHON_SDKS {
+    install_python_releases(&PYTHON_SDKS)
+}
+
+pub fn install_older_python_sdks() -> Result<()> {
+    install_python_releases(&OLDER_PYTHON_SDKS)
+}
+
+/// Fills the directory `http-clients`, for `PYTHONPATH`. The newest Python SDK must be installed.
+pub fn install_http_clients() -> Result<()> {
+    let python = directory().join(format!("python-{}/bin/python", PYTHON_SDKS[0]));
+    let fill = |path: &Path| {
+        run(pip(python).arg("--no-compile").arg("--target").arg(path).args(HTTP_CLIENTS))
+    };
+    install("http-clients", &HTTP_CLIENTS.join(" "), fill).map(drop)
+}
+
+fn install_python_releases(versions: &[&str]) -> Result<()> {
+    for version in versions {
         let package = format!("modal=={version}");
         let packages = [&package, PYTHON_DOTENV];
         install(&format!("python-{version}"), &packages.join(" "), |venv| {
@@ -213,9 +233,13 @@ pub fn python_linter(name: &str) -> Result<PathBuf> {
 
 pub fn pip_install(venv: &Path, packages: &[&str]) -> Result<()> {
     run(command("python3").args(["-m", "venv"]).arg(venv))?;
-    run(command(venv.join("bin/python"))
-        .args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"])
-        .args(packages))
+    run(pip(venv.join("bin/python")).args(packages))
+}
+
+fn pip(python: PathBuf) -> Command {
+    let mut pip = command(python);
+    pip.args(["-m", "pip", "install", "--quiet", "--disable-pip-version-check"]);
+    pip
 }
 
 /// Fills a directory from empty, unless a finished install of the same pins is there.

@@ -10,6 +10,7 @@ const PYTHON_TYPES: [&str; 2] = ["1", "3"];
 /// Those for the JS and Go SDKs.
 const LIBMODAL_TYPES: [&str; 2] = ["8", "9"];
 const OLDEST_PYTHON: Version = [1, 2, 6];
+const FIRST_PYTHON_WITH_ROUTER_ALONE: Version = [1, 4, 0];
 const FIRST_PYTHON_WITH_PLAIN_ROUTER: Version = [1, 5, 0];
 
 type Version = [u32; 3];
@@ -31,6 +32,12 @@ pub(crate) fn check_supported(headers: &MetadataMap) -> Result<(), Status> {
 pub(crate) fn needs_https_router(headers: &MetadataMap) -> bool {
     LIBMODAL_TYPES.contains(&header(headers, "x-modal-client-type"))
         || python_version(headers).is_some_and(|version| version < FIRST_PYTHON_WITH_PLAIN_ROUTER)
+}
+
+/// Whether the client takes `FAILED_PRECONDITION` to mean that there is no router, and goes on to
+/// methods that are not served.
+pub(crate) fn falls_back_from_router(headers: &MetadataMap) -> bool {
+    python_version(headers).is_some_and(|version| version < FIRST_PYTHON_WITH_ROUTER_ALONE)
 }
 
 fn python_version(headers: &MetadataMap) -> Option<Version> {

@@ -18,6 +18,24 @@ async fn python(version: &str, backend: Backend) -> Result<()> {
     Ok(())
 }
 
+/// These lack much of what the scenarios call, so they run the main path alone.
+async fn oldest_python(version: &str, backend: Backend) -> Result<()> {
+    let python = installed(&format!("python-{version}"))?.join("bin/python");
+    let command = [python.as_os_str(), "main.py".as_ref()];
+    let report = on_the_fake(&scripts("oldest"), &command, backend).await?;
+    ensure!(report.contains("all passed"), "{report}");
+    Ok(())
+}
+
+async fn trust(version: &str, backend: Backend) -> Result<()> {
+    let python = installed(&format!("python-{version}"))?.join("bin/python");
+    let clients = installed("http-clients")?;
+    let command = [python.as_os_str(), "main.py".as_ref(), clients.as_os_str()];
+    let report = on_the_fake(&scripts("trust"), &command, backend).await?;
+    ensure!(report.contains("trusted by all"), "{report}");
+    Ok(())
+}
+
 async fn js(version: &str, backend: Backend) -> Result<()> {
     let main = scripts("js/main.mjs");
     let command = ["node".as_ref(), "--test-reporter=tap".as_ref(), main.as_os_str()];
@@ -53,6 +71,10 @@ releases! {
     python_sdk_1_7_on_v2: python("1.7.1", V2),
     python_sdk_1_5_on_v1: python("1.5.5", V1),
     python_sdk_1_5_on_v2: python("1.5.5", V2),
+    python_sdk_1_4_on_v1: python("1.4.3", V1),
+    python_sdk_1_3_on_v1: oldest_python("1.3.5", V1),
+    python_sdk_1_2_on_v1: oldest_python("1.2.6", V1),
+    python_sdk_and_other_clients_trust_tunnels: trust("1.7.1", V2),
     js_sdk_0_11_on_v1: js("0.11.2", V1),
     js_sdk_0_11_on_v2: js("0.11.2", V2),
     js_sdk_0_9_on_v1: js("0.9.0", V1),

@@ -96,6 +96,10 @@ impl Access {
 }
 
 impl Method {
+    pub fn path(&self) -> String {
+        format!("{}/{}", self.access.service(), self.name)
+    }
+
     pub fn reads<Q, R, F>(name: &'static str, handler: fn(Call, Q) -> F) -> Self
     where
         Q: Name + Default + 'static,

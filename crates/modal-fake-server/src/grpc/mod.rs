@@ -30,8 +30,9 @@ where
     B: Body + Send + 'static,
     B::Error: Into<Box<dyn std::error::Error + Send + Sync>> + Send,
 {
-    let (service, name) = request.uri().path().rsplit_once('/').unwrap_or_default();
-    let Some(method) = find(name).filter(|method| method.access.service() == service) else {
+    let path = request.uri().path();
+    let Some(method) = find(path) else {
+        let name = path.rsplit_once('/').unwrap_or_default().1;
         cloud.journal.begin(name, 0).end(Code::Unimplemented);
         let message = format!("modal-fake-server does not serve {name}");
         return Status::unimplemented(message).into_http();

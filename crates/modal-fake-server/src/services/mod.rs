@@ -7,27 +7,35 @@ use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
 use tonic::Status;
 
-use crate::grpc::Method;
+use crate::{grpc::Method, runner::Task};
 
 /// The longest that a call is held, whatever it asks for.
 const MAX_HOLD: Duration = Duration::from_secs(3600);
 
 type Reply<T> = Result<T, Status>;
 
-static METHODS: LazyLock<BTreeMap<&str, Method>> = LazyLock::new(|| {
+/// By path, since `SandboxWaitUntilReady` is in both services.
+static METHODS: LazyLock<BTreeMap<String, Method>> = LazyLock::new(|| {
     control::methods()
         .into_iter()
         .chain(router::methods())
-        .map(|method| (method.name, method))
+        .map(|method| (method.path(), method))
         .collect()
 });
 
-pub(crate) fn find(name: &str) -> Option<&'static Method> {
-    METHODS.get(name)
+pub(crate) fn find(path: &str) -> Option<&'static Method> {
+    METHODS.get(path)
 }
 
 pub(crate) fn names() -> Vec<&'static str> {
-    METHODS.keys().copied().collect()
+    METHODS.values().map(|method| method.name).collect()
+}
+
+/// Gives the time at which the task became ready, or `None` if `secs` pass first.
+async fn hold_until_ready(task: &Task, secs: f32) -> Reply<Option<f64>> {
+    let ready = hold(secs, task.stopping().run_until_cancelled(task.ready_at.wait())).await;
+    let ended = || Status::failed_precondition("Sandbox has already finished, and was never ready");
+    ready.map(|time| time.map(|time| time.as_secs_f64()).ok_or_else(ended)).transpose()
 }
 
 /// Holds a call for up to `secs` of real time, since that is the time its client keeps.

@@ -8423,6 +8423,102 @@ impl ::prost::Name for ContainerStopResponse {
         "type.modal.com/modal.client.ContainerStopResponse".into()
     }
 }
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ContainerReloadVolumesRequest {
+    #[prost(string, tag = "1")]
+    pub task_id: ::prost::alloc::string::String,
+}
+impl ::prost::Name for ContainerReloadVolumesRequest {
+    const NAME: &'static str = "ContainerReloadVolumesRequest";
+    const PACKAGE: &'static str = "modal.client";
+    fn full_name() -> ::prost::alloc::string::String {
+        "modal.client.ContainerReloadVolumesRequest".into()
+    }
+    fn type_url() -> ::prost::alloc::string::String {
+        "type.modal.com/modal.client.ContainerReloadVolumesRequest".into()
+    }
+}
+#[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct ContainerReloadVolumesResponse {}
+impl ::prost::Name for ContainerReloadVolumesResponse {
+    const NAME: &'static str = "ContainerReloadVolumesResponse";
+    const PACKAGE: &'static str = "modal.client";
+    fn full_name() -> ::prost::alloc::string::String {
+        "modal.client.ContainerReloadVolumesResponse".into()
+    }
+    fn type_url() -> ::prost::alloc::string::String {
+        "type.modal.com/modal.client.ContainerReloadVolumesResponse".into()
+    }
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SandboxSnapshotFsRequest {
+    #[prost(string, tag = "1")]
+    pub sandbox_id: ::prost::alloc::string::String,
+    #[prost(float, tag = "2")]
+    pub timeout: f32,
+}
+impl ::prost::Name for SandboxSnapshotFsRequest {
+    const NAME: &'static str = "SandboxSnapshotFsRequest";
+    const PACKAGE: &'static str = "modal.client";
+    fn full_name() -> ::prost::alloc::string::String {
+        "modal.client.SandboxSnapshotFsRequest".into()
+    }
+    fn type_url() -> ::prost::alloc::string::String {
+        "type.modal.com/modal.client.SandboxSnapshotFsRequest".into()
+    }
+}
+#[derive(Clone, PartialEq, Eq, Hash, ::prost::Message)]
+pub struct SandboxSnapshotFsResponse {
+    #[prost(string, tag = "1")]
+    pub image_id: ::prost::alloc::string::String,
+    #[prost(message, optional, tag = "2")]
+    pub result: ::core::option::Option<GenericResult>,
+    #[prost(message, optional, tag = "3")]
+    pub image_metadata: ::core::option::Option<ImageMetadata>,
+}
+impl ::prost::Name for SandboxSnapshotFsResponse {
+    const NAME: &'static str = "SandboxSnapshotFsResponse";
+    const PACKAGE: &'static str = "modal.client";
+    fn full_name() -> ::prost::alloc::string::String {
+        "modal.client.SandboxSnapshotFsResponse".into()
+    }
+    fn type_url() -> ::prost::alloc::string::String {
+        "type.modal.com/modal.client.SandboxSnapshotFsResponse".into()
+    }
+}
+#[derive(Clone, PartialEq, ::prost::Message)]
+pub struct SandboxWaitUntilReadyRequest {
+    #[prost(string, tag = "1")]
+    pub sandbox_id: ::prost::alloc::string::String,
+    #[prost(float, tag = "2")]
+    pub timeout: f32,
+}
+impl ::prost::Name for SandboxWaitUntilReadyRequest {
+    const NAME: &'static str = "SandboxWaitUntilReadyRequest";
+    const PACKAGE: &'static str = "modal.client";
+    fn full_name() -> ::prost::alloc::string::String {
+        "modal.client.SandboxWaitUntilReadyRequest".into()
+    }
+    fn type_url() -> ::prost::alloc::string::String {
+        "type.modal.com/modal.client.SandboxWaitUntilReadyRequest".into()
+    }
+}
+#[derive(Clone, Copy, PartialEq, ::prost::Message)]
+pub struct SandboxWaitUntilReadyResponse {
+    /// 0 if the sandbox is not ready yet.
+    #[prost(double, tag = "1")]
+    pub ready_at: f64,
+}
+impl ::prost::Name for SandboxWaitUntilReadyResponse {
+    const NAME: &'static str = "SandboxWaitUntilReadyResponse";
+    const PACKAGE: &'static str = "modal.client";
+    fn full_name() -> ::prost::alloc::string::String {
+        "modal.client.SandboxWaitUntilReadyResponse".into()
+    }
+    fn type_url() -> ::prost::alloc::string::String {
+        "type.modal.com/modal.client.SandboxWaitUntilReadyResponse".into()
+    }
+}
 #[derive(Clone, Copy, PartialEq, Eq, Hash, ::prost::Message)]
 pub struct AuthTokenGetRequest {}
 impl ::prost::Name for AuthTokenGetRequest {
@@ -10686,6 +10782,84 @@ pub mod modal_client_client {
                         "modal.client.ModalClient",
                         "TaskGetCommandRouterAccess",
                     ),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+        pub async fn container_reload_volumes(
+            &mut self,
+            request: impl tonic::IntoRequest<super::ContainerReloadVolumesRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::ContainerReloadVolumesResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/modal.client.ModalClient/ContainerReloadVolumes",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("modal.client.ModalClient", "ContainerReloadVolumes"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+        pub async fn sandbox_snapshot_fs(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SandboxSnapshotFsRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SandboxSnapshotFsResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/modal.client.ModalClient/SandboxSnapshotFs",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("modal.client.ModalClient", "SandboxSnapshotFs"),
+                );
+            self.inner.unary(req, path, codec).await
+        }
+        pub async fn sandbox_wait_until_ready(
+            &mut self,
+            request: impl tonic::IntoRequest<super::SandboxWaitUntilReadyRequest>,
+        ) -> std::result::Result<
+            tonic::Response<super::SandboxWaitUntilReadyResponse>,
+            tonic::Status,
+        > {
+            self.inner
+                .ready()
+                .await
+                .map_err(|e| {
+                    tonic::Status::unknown(
+                        format!("Service was not ready: {}", e.into()),
+                    )
+                })?;
+            let codec = crate::codec::Codec::default();
+            let path = http::uri::PathAndQuery::from_static(
+                "/modal.client.ModalClient/SandboxWaitUntilReady",
+            );
+            let mut req = request.into_request();
+            req.extensions_mut()
+                .insert(
+                    GrpcMethod::new("modal.client.ModalClient", "SandboxWaitUntilReady"),
                 );
             self.inner.unary(req, path, codec).await
         }

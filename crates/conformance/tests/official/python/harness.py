@@ -20,10 +20,12 @@ if urllib.parse.urlsplit(os.environ.get("MODAL_SERVER_URL", "")).hostname != "12
 import modal
 
 IS_V2 = os.environ["MODAL_SANDBOX_V2"] == "1"
+IS_1_4 = modal.__version__.startswith("1.4.")
 IS_1_7 = modal.__version__.startswith("1.7.")
 BASE = "debian:bookworm-slim"
 
-since_1_7 = unittest.skipUnless(IS_1_7, "Python 1.5 lacks it")
+since_1_5 = unittest.skipIf(IS_1_4, "Python 1.4 lacks it")
+since_1_7 = unittest.skipUnless(IS_1_7, "Python before 1.7 lacks it")
 
 
 def admin(method, path, body=None):

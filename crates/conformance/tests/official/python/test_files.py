@@ -1,8 +1,13 @@
 import random
 import unittest
 
-from harness import IS_1_7, IS_V2, Scenario, output
-from modal import exception, types
+from harness import IS_1_4, IS_1_7, IS_V2, Scenario, output, since_1_5
+from modal import exception
+
+if IS_1_4:
+    from modal.file_io import FileWatchEventType
+else:
+    from modal.types import FileWatchEventType
 
 KEEP_CREATING = "while sleep 0.05; do mktemp -p /watched/below; done"
 
@@ -58,10 +63,11 @@ class Files(Scenario):
             with self.subTest(kind), self.assertRaises(error):
                 act()
 
+    @since_1_5
     def test_watch(self):
         self.files.make_directory("/watched/below")
         self.sandbox.exec("sh", "-c", KEEP_CREATING)
-        create = types.FileWatchEventType.Create
+        create = FileWatchEventType.Create
         events = self.files.watch("/watched", filter=[create], recursive=True, timeout=60)
         event = next(events)
         events.close()
@@ -69,7 +75,7 @@ class Files(Scenario):
         self.assertRegex(event.paths[0], "^/watched/below/tmp")
 
 
-@unittest.skipIf(IS_1_7 or IS_V2, "only Python 1.5 has file handles, and only on V1")
+@unittest.skipIf(IS_1_7 or IS_V2, "only Python before 1.7 has file handles, and only on V1")
 class FileHandles(Scenario):
     def test_write_seek_and_read(self):
         sandbox = self.create(workdir="/tmp")
@@ -118,11 +124,12 @@ class FileHandles(Scenario):
         sandbox.rm("/d/e", recursive=True)
         self.assertEqual(sandbox.ls("/d"), ["g"])
 
+    @since_1_5
     def test_watch(self):
         sandbox = self.create()
         sandbox.mkdir("/watched/below", parents=True)
         sandbox.exec("sh", "-c", KEEP_CREATING)
-        create = types.FileWatchEventType.Create
+        create = FileWatchEventType.Create
         events = sandbox.watch("/watched", filter=[create], recursive=True, timeout=60)
         event = next(events)
         events.close()

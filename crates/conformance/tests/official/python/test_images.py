@@ -5,7 +5,7 @@ import sys
 import zipfile
 
 import modal
-from harness import BASE, Scenario, base, output, requests, run, since_1_7, unique
+from harness import IS_1_4, BASE, Scenario, base, output, requests, run, since_1_5, since_1_7, unique
 from modal import exception
 
 
@@ -125,7 +125,7 @@ class Images(Scenario):
         self.assertNotEqual(stamp(force_build=True), first)
 
     def test_a_failed_build_raises(self):
-        with self.assertRaises(exception.ImageBuildError):
+        with self.assertRaises(exception.RemoteError if IS_1_4 else exception.ImageBuildError):
             base().run_commands("echo broken; exit 9").build(self.app)
 
     def test_build_logs_are_streamed(self):
@@ -133,6 +133,7 @@ class Images(Scenario):
             base().run_commands("echo $((6 * 7))nd line").build(self.app)
         self.assertIn("42nd line", shown.getvalue())
 
+    @since_1_5
     def test_by_id_and_by_published_name(self):
         image = base().run_commands("echo built > /note").build(self.app)
         name, other = unique("image"), self.environment()

@@ -5,7 +5,7 @@ import urllib.error
 import urllib.request
 
 import modal
-from harness import Scenario, base, output, run, since_1_7, unique
+from harness import Scenario, base, output, run, since_1_5, since_1_7, unique
 from modal import exception
 
 
@@ -89,6 +89,7 @@ class Network(Scenario):
         self.assertEqual(get_from(self.create(), url), "from the host")
         self.assertIsNone(get_from(self.create(block_network=True), url))
 
+    @since_1_5
     def test_an_allowlist_lets_only_its_addresses_out(self):
         url = self.host_server()
         sandbox = self.create(outbound_cidr_allowlist=["127.0.0.1/32"])
@@ -132,6 +133,7 @@ class Network(Scenario):
         with self.assertRaisesRegex(exception.InvalidError, "its secret lacks"):
             sandbox.set_outbound_policy(keyed("two.test", "$OTHER"))
 
+    @since_1_5
     def test_a_sidecar_shares_the_network(self):
         sidecars = self.server("near", encrypted_ports=[8080])._experimental_sidecars
         sidecar = sidecars.create("sleep", "600", name="client", image=base().build(self.app))

@@ -8,6 +8,7 @@ from harness import (
     eventually,
     output,
     requests,
+    since_1_5,
     since_1_7,
     unique,
 )
@@ -116,6 +117,7 @@ class Sandboxes(Scenario):
         sandbox = self.create("sh", "-c", script, workdir="/tmp", env={"WHO": "me"}, pty=True)
         self.assertEqual(sandbox.stdout.read().strip(), "/tmp me")
 
+    @since_1_5
     def test_logs_outlive_the_sandbox(self):
         since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(days=1)
         until = since + datetime.timedelta(days=2)

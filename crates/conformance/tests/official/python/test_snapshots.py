@@ -1,5 +1,5 @@
 import modal
-from harness import Scenario, base, output, run, unique
+from harness import IS_1_4, Scenario, base, output, run, since_1_5, unique
 from modal import exception
 
 
@@ -7,7 +7,7 @@ class Snapshots(Scenario):
     def test_a_filesystem_snapshot_outlives_its_sandbox(self):
         sandbox = self.create()
         output(sandbox, "echo before > /note; rm /etc/passwd")
-        image = sandbox.snapshot_filesystem(ttl=None)
+        image = sandbox.snapshot_filesystem(**({} if IS_1_4 else {"ttl": None}))
         output(sandbox, "echo after > /note")
         sandbox.terminate(wait=True)
         restored = self.create(image=modal.Image.from_id(image.object_id))
@@ -23,6 +23,7 @@ class Snapshots(Scenario):
         target.mount_image("/mnt/project", image)
         self.assertEqual(output(target, "ls /mnt/project"), "note\n")
 
+    @since_1_5
     def test_an_exit_snapshot_holds_the_last_files(self):
         options = {"enable_exit_snapshot": True}
         sandbox = self.create("sh", "-c", "echo last > /note", experimental_options=options)
@@ -30,6 +31,7 @@ class Snapshots(Scenario):
         self.assertEqual(output(self.create("sleep", "600", image=image), "cat /note"), "last\n")
 
 
+@since_1_5
 class Sidecars(Scenario):
     def setUp(self):
         super().setUp()

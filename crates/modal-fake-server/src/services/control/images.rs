@@ -9,6 +9,7 @@ use crate::{
     build::{Build, Outcome},
     grpc::{Call, Method, Payload, Replies},
     ids,
+    image::Config,
     model::{Model, check},
     services::{Reply, hold_time},
 };
@@ -146,12 +147,15 @@ fn result(outcome: &Option<Outcome>) -> Option<api::GenericResult> {
 }
 
 fn metadata(outcome: &Option<Outcome>) -> Option<api::ImageMetadata> {
-    let config = &outcome.as_ref()?.as_ref().ok()?.config;
-    Some(api::ImageMetadata {
+    Some(describe(&outcome.as_ref()?.as_ref().ok()?.config))
+}
+
+pub(super) fn describe(config: &Config) -> api::ImageMetadata {
+    api::ImageMetadata {
         workdir: Some(config.workdir().into()),
         image_builder_version: Some(BUILDER_VERSION.into()),
         entrypoint: config.entrypoint.clone(),
         cmd: config.cmd.clone(),
         ..Default::default()
-    })
+    }
 }

@@ -9,6 +9,7 @@ mod listing;
 mod logs;
 mod mounts;
 mod network;
+mod older_sdks;
 mod sandboxes;
 mod secrets;
 mod volumes;
@@ -32,6 +33,7 @@ pub(super) fn methods() -> Vec<Method> {
         logs::methods(),
         mounts::methods(),
         network::methods(),
+        older_sdks::methods(),
         sandboxes::methods(),
         secrets::methods(),
         volumes::methods(),

@@ -156,6 +156,9 @@ async fn access_v1(
     call: Call,
     request: api::TaskGetCommandRouterAccessRequest,
 ) -> Reply<api::TaskGetCommandRouterAccessResponse> {
+    if client_version::falls_back_from_router(&call.headers) {
+        call.cloud.runner.task(&request.task_id)?.check_running()?;
+    }
     let task = running_task_by_id(&call, &request.task_id)?;
     let api::CommandRouterAccess { jwt, url } = router_access(&call, &task);
     Ok(api::TaskGetCommandRouterAccessResponse { jwt, url })
@@ -263,7 +266,7 @@ async fn get_exit_snapshot(
 }
 
 /// A running task, whatever its owner. A sandbox's must be on the method's backend.
-fn running_task_by_id(call: &Call, task_id: &str) -> Reply<Arc<Task>> {
+pub(super) fn running_task_by_id(call: &Call, task_id: &str) -> Reply<Arc<Task>> {
     let task = call.cloud.runner.task(task_id)?;
     match task.owner.sandbox_id() {
         Some(id) => running_task(call, id),

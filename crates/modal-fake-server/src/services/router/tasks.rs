@@ -13,7 +13,7 @@ use crate::{
     image::Image,
     model::{check, unenforced},
     network::Secrets,
-    services::{Reply, hold},
+    services::{Reply, hold_until_ready},
 };
 
 const DEFAULT_SNAPSHOT_SECS: i64 = 30 * 24 * 60 * 60;
@@ -36,15 +36,9 @@ async fn wait_until_ready(
     request: router::SandboxWaitUntilReadyTcrRequest,
 ) -> Reply<router::SandboxWaitUntilReadyTcrResponse> {
     let task = running_task(&call, &request.task_id)?;
-    match hold(request.timeout, task.stopping().run_until_cancelled(task.ready_at.wait())).await {
-        Some(Some(time)) => {
-            Ok(router::SandboxWaitUntilReadyTcrResponse { ready_at: time.as_secs_f64() })
-        }
-        Some(None) => {
-            Err(Status::failed_precondition("Sandbox has already finished, and was never ready"))
-        }
-        None => Err(Status::deadline_exceeded("The sandbox did not become ready in time")),
-    }
+    let late = || Status::deadline_exceeded("The sandbox did not become ready in time");
+    let ready_at = hold_until_ready(&task, request.timeout).await?.ok_or_else(late)?;
+    Ok(router::SandboxWaitUntilReadyTcrResponse { ready_at })
 }
 
 async fn snapshot_filesystem(

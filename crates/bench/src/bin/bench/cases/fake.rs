@@ -9,7 +9,7 @@ use bench::{
     work::{self, APP},
 };
 use futures_util::{StreamExt, TryStreamExt, stream};
-use modal_client::{Client, Container, OwnedSandbox, Runtime};
+use modal_client::{Client, Container, OwnedSandbox, Runtime, SandboxOptions};
 use modal_fake_server::FakeModal;
 
 use super::Case;
@@ -47,7 +47,13 @@ pub const CASES: &[Case] = &[
         name: "fake/live",
         title: "Keep many real sandboxes alive: the cost of each",
         targets: &[Within(1.5, "100")],
-        run: live,
+        run: |harness| live(harness, &[]),
+    },
+    Case {
+        name: "fake/live-tunnels",
+        title: "Keep many real sandboxes alive, each with a tunnel: the cost of each",
+        targets: &[Within(1.5, "100")],
+        run: |harness| live(harness, &[8080]),
     },
     Case {
         name: "fake/list",
@@ -100,6 +106,7 @@ fn sandbox(harness: &Harness) -> Result<Vec<Side>> {
 fn bwrap() -> Command {
     let mut command = program("bwrap");
     command.args(["--unshare-user", "--unshare-pid", "--unshare-uts", "--unshare-ipc"]);
+    command.arg("--unshare-net");
     for path in ["/usr", "/etc", "/opt", "/var/lib/dpkg", "/bin", "/sbin", "/lib", "/lib64"] {
         if let Ok(target) = fs::read_link(path) {
             command.arg("--symlink").arg(target).arg(path);
@@ -124,13 +131,15 @@ pub async fn launch(runtime: &Runtime, count: usize) -> Result<Vec<OwnedSandbox>
     Ok(runtime.launch_many((0..count).map(|_| runtime.launch()), 64).try_collect().await?)
 }
 
-fn live(harness: &Harness) -> Result<Vec<Side>> {
+fn live(harness: &Harness, ports: &[u16]) -> Result<Vec<Side>> {
     let server = Server::start(harness)?;
     let runtime = server.runtime()?;
     harness.in_turns(&[1000, 100], |&count| {
         let started = Instant::now();
         harness.block_on(async {
-            let sandboxes = launch(&runtime, count).await?;
+            let open = |options| ports.iter().copied().fold(options, SandboxOptions::port);
+            let launches = (0..count).map(|_| runtime.launch().configure(open));
+            let sandboxes: Vec<_> = runtime.launch_many(launches, 64).try_collect().await?;
             // A sandbox gets its namespaces with its first command.
             let all = stream::iter(&sandboxes).map(Ok);
             all.try_for_each_concurrent(8, |sandbox| run_true(sandbox)).await?;

@@ -4,6 +4,7 @@ mod cli;
 mod fake;
 mod growth;
 mod library;
+mod network;
 mod tools;
 
 use anyhow::{Result, ensure};
@@ -28,7 +29,9 @@ pub struct Case {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Case> {
-    [library::CASES, cli::CASES, fake::CASES, tools::CASES, growth::CASES].into_iter().flatten()
+    [library::CASES, cli::CASES, fake::CASES, network::CASES, tools::CASES, growth::CASES]
+        .into_iter()
+        .flatten()
 }
 
 /// The stdout of a script, which must succeed.
