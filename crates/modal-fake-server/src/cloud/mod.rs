@@ -78,7 +78,8 @@ impl Cloud {
         let (clock, store) = (Clock::new(settings.has_manual_clock), Arc::<Store>::default());
         let (faults, scripts) = (Arc::new(Faults::new(methods)), Arc::<Scripts>::default());
         let executor = Arc::new(Executor::new(store.clone()));
-        let gateway = Gateway::new(settings.network.clone(), store.clone());
+        let notices = Arc::<Notices>::default();
+        let gateway = Gateway::new(settings.network.clone(), store.clone(), notices.clone());
         let contents = Arc::new(Contents::new(store.clone()));
         let cache = settings.image_cache.clone();
         let engine = Engine {
@@ -107,7 +108,7 @@ impl Cloud {
             transfers: Transfers::new(contents.clone()).into(),
             engine: engine.into(),
             runner: runner.into(),
-            notices: Arc::default(),
+            notices,
             replay: Replay::default(),
             settings,
             url,

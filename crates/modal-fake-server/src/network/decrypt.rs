@@ -25,8 +25,8 @@ pub(super) struct Interception {
 
 impl Interception {
     pub async fn serve(self, client: DuplexStream) -> io::Result<()> {
-        let authority = self.network.running()?.decryption.as_ref();
-        let authority = authority.ok_or(io::ErrorKind::PermissionDenied)?;
+        let running = self.network.running()?;
+        let authority = running.decryption.as_ref().ok_or(io::ErrorKind::PermissionDenied)?;
         let client = authority.acceptor(&[&self.host], &["http/1.1"])?.accept(client).await?;
         relay::serve(client, |request| self.answer(request)).await
     }

@@ -63,7 +63,10 @@ pub(super) async fn answer(network: &Network, query: &[u8]) -> Option<Vec<u8>> {
         // Programs ask for these unbidden, and do well without. Only IPv4 leads out.
         QTYPE::TYPE(TYPE::AAAA | TYPE::PTR | TYPE::HTTPS) => {}
         _ => {
-            network.gateway.notify("a sandbox's name server answers only queries for addresses");
+            network
+                .gateway
+                .notices
+                .once("a sandbox's name server answers only queries for addresses");
             *reply.rcode_mut() = RCODE::NotImplemented;
         }
     }

@@ -54,6 +54,7 @@ pub(crate) struct GatewaySettings {
 #[derive(Debug)]
 pub(crate) struct Gateway {
     pub(super) settings: GatewaySettings,
+    pub(super) notices: Arc<Notices>,
     store: Arc<Store>,
     authorities: Mutex<Option<Arc<Authorities>>>,
     has_tun: OnceCell<bool>,
@@ -75,8 +76,6 @@ struct State {
     running: HashMap<Ipv6Addr, Arc<Network>>,
     host_ports: BTreeSet<u16>,
     tunnel_ports: BTreeSet<u16>,
-    /// What the user has been told.
-    notices: Notices,
 }
 
 /// A listener on the host's loopback interface that containers reach at the same address.
@@ -88,10 +87,11 @@ pub(crate) struct Entrance {
 }
 
 impl Gateway {
-    pub fn new(settings: GatewaySettings, store: Arc<Store>) -> Arc<Self> {
+    pub fn new(settings: GatewaySettings, store: Arc<Store>, notices: Arc<Notices>) -> Arc<Self> {
         let state = State { host_ports: settings.host_ports.clone(), ..State::default() };
         Arc::new(Self {
             settings,
+            notices,
             store,
             authorities: Mutex::default(),
             has_tun: OnceCell::new(),
@@ -170,11 +170,6 @@ impl Gateway {
         Ok(loopback.certificate_pem() + &modal_api.certificate_pem())
     }
 
-    /// Tells the user of a way in which the fake's network is not Modal's, once.
-    pub fn notify(&self, notice: &str) {
-        self.state.lock().notices.once(notice);
-    }
-
     /// Trusts the public roots, and the fake's own tunnels.
     pub(super) fn connector(&self) -> io::Result<TlsConnector> {
         let tunnels = self.authorities()?.loopback.certificate().clone();
@@ -195,7 +190,8 @@ impl Gateway {
     pub(super) async fn prepare(&self, executor: &Executor) -> io::Result<bool> {
         let prepare = async || {
             let trial = executor.try_interfaces(Interfaces { tun: Some(stack::TUN), ipv6: None });
-            let has_tun = trial.await?.inspect_err(|cause| self.notify(&proxy_only(cause))).is_ok();
+            let has_tun =
+                trial.await?.inspect_err(|cause| self.notices.once(&proxy_only(cause))).is_ok();
             let api = if has_tun { MODAL_API } else { MODAL_API_ON_LOOPBACK };
             let (local, modal) = (LOCAL_HOSTS.join(" "), MODAL_API_HOSTS.join(" "));
             executor.add_to_etc("hosts", &format!("127.0.0.1 {local}\n{api} {modal}\n")).await?;
@@ -208,11 +204,10 @@ impl Gateway {
     }
 
     /// Keeps a network up to date, and in reach of the private network, until `ended`.
-    pub(super) fn register(self: &Arc<Self>, network: &Arc<Network>, ended: CancellationToken) {
-        let (gateway, key) = (self.clone(), network.private_address);
-        self.state.lock().running.insert(key, network.clone());
-        // A guard, since the runtime may end first, and the two hold each other.
-        let registration = Registration { gateway, key };
+    pub(super) fn register(&self, network: &Arc<Network>, ended: CancellationToken) {
+        self.state.lock().running.insert(network.private_address, network.clone());
+        // A guard, since the runtime may end first, and the network and the gateway hold each other.
+        let registration = Registration { network: network.clone(), ended: ended.clone() };
         tokio::spawn(async move {
             ended.cancelled().await;
             drop(registration);
@@ -258,13 +253,17 @@ impl State {
 }
 
 struct Registration {
-    gateway: Arc<Gateway>,
-    key: Ipv6Addr,
+    network: Arc<Network>,
+    ended: CancellationToken,
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        self.gateway.state.lock().running.remove(&self.key);
+        let mut state = self.network.gateway.state.lock();
+        // It may have started again since.
+        if self.network.release(&self.ended) {
+            state.running.remove(&self.network.private_address);
+        }
     }
 }
 

@@ -31,7 +31,7 @@ pub(super) enum Listener {
 impl Network {
     /// Opens and closes listeners, so that a port which leads nowhere refuses connections.
     pub(super) async fn update_listeners(self: &Arc<Self>) {
-        let Some(running) = self.running.get() else { return };
+        let Ok(running) = self.running() else { return };
         let mut open = running.listeners.lock().await;
         let mut missing = self.wanted_listeners();
         let unwanted: Vec<_> = open.extract_if(|listener, _| !missing.remove(listener)).collect();
@@ -53,7 +53,7 @@ impl Network {
                 }
                 // The container is ending.
                 Err(error) if is_hang_up(&error) => {}
-                Err(error) => self.gateway.notify(&format!(
+                Err(error) => self.gateway.notices.once(&format!(
                     "a sandbox cannot reach port {} of this machine: {error}",
                     address.port()
                 )),

@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeSet, HashMap},
     fmt, io,
     net::Ipv6Addr,
-    sync::{Arc, OnceLock, Weak},
+    sync::Arc,
 };
 
 use futures_util::future::join_all;
@@ -39,17 +39,17 @@ pub(crate) struct Network {
     pub(super) own_ports: Vec<u16>,
     pub(super) host_ports: Vec<u16>,
     pub(super) policy: watch::Sender<Arc<Policy>>,
-    pub(super) running: OnceLock<Running>,
     pub(super) placeholders: Mutex<Placeholders>,
+    running: Mutex<Option<Arc<Running>>>,
     members: Mutex<Members>,
 }
 
-/// What a network has once its first container runs.
+/// What a network has while its first container runs.
 pub(super) struct Running {
     pub container: WeakContainer,
     pub ended: CancellationToken,
-    /// It closes when the container ends. Without one, the way out is the HTTP proxy.
-    pub device: Option<Weak<Device>>,
+    /// Without one, the way out is the HTTP proxy.
+    pub device: Option<Arc<Device>>,
     pub listeners: tokio::sync::Mutex<HashMap<Listener, JoinHandle<Option<()>>>>,
     /// Signs for the servers that HTTPS routes pose as.
     pub decryption: Option<Authority>,
@@ -73,7 +73,7 @@ impl Network {
             own_ports,
             host_ports,
             policy: watch::Sender::new(policy.unwrap_or_else(Policy::closed).into()),
-            running: OnceLock::new(),
+            running: Mutex::default(),
             placeholders: Mutex::default(),
             members: Mutex::default(),
         };
@@ -81,7 +81,7 @@ impl Network {
         network
     }
 
-    /// Starts the network's first container. The network ends with it.
+    /// Starts the network's first container. The network ends with it, and can then start again.
     pub async fn start(
         self: &Arc<Self>,
         executor: &Executor,
@@ -97,7 +97,7 @@ impl Network {
         let running = Running {
             container: container.downgrade(),
             ended: container.ended(),
-            device: device.as_ref().map(Arc::downgrade),
+            device: device.clone(),
             listeners: tokio::sync::Mutex::default(),
             decryption: self.policy().may_decrypt.then(Authority::for_decryption).transpose()?,
         };
@@ -105,9 +105,7 @@ impl Network {
             let serve = stack::serve(self.clone(), device);
             tokio::spawn(container.ended().run_until_cancelled_owned(serve));
         }
-        self.running
-            .set(running)
-            .map_err(|_| io::Error::other("the network has started before"))?;
+        *self.running.lock() = Some(running.into());
         self.gateway.register(self, container.ended());
         self.update_listeners().await;
         self.admit(container).await
@@ -132,7 +130,8 @@ impl Network {
         let own_limits = access.map_or(Ok(Policy::open()), Policy::from_access)?;
         if !own_limits.has_same_limits(&self.policy()) {
             self.gateway
-                .notify("a sidecar has its sandbox's outbound limits here, and not its own");
+                .notices
+                .once("a sidecar has its sandbox's outbound limits here, and not its own");
         }
         let containers = {
             let mut members = self.members.lock();
@@ -155,7 +154,7 @@ impl Network {
             let roots = self.gateway.container_roots()? + &decryption.unwrap_or_default();
             if let Err(error) = container.downgrade().append(path, &format!("\n{roots}")).await {
                 let notice = format!("a sandbox that uses {path} will not trust tunnels: {error}");
-                self.gateway.notify(&notice);
+                self.gateway.notices.once(&notice);
             }
         }
         Ok(())
@@ -188,8 +187,14 @@ impl Network {
         self.policy.borrow().clone()
     }
 
-    pub(super) fn running(&self) -> io::Result<&Running> {
-        self.running.get().ok_or_else(|| io::ErrorKind::NotConnected.into())
+    pub(super) fn running(&self) -> io::Result<Arc<Running>> {
+        self.running.lock().clone().ok_or_else(|| io::ErrorKind::NotConnected.into())
+    }
+
+    /// Lets go of what belongs to the container with this token. Returns `false` if another has
+    /// taken its place.
+    pub(super) fn release(&self, ended: &CancellationToken) -> bool {
+        self.running.lock().take_if(|running| running.ended == *ended).is_some()
     }
 
     /// Whether a canonical name stands for the network's own loopback interface.
@@ -199,7 +204,7 @@ impl Network {
 
     /// Whether programs must use the HTTP proxy to get out.
     pub(super) fn has_proxy(&self) -> bool {
-        !self.is_blocked && self.running.get().is_some_and(|running| running.device.is_none())
+        !self.is_blocked && self.running().is_ok_and(|running| running.device.is_none())
     }
 
     fn change_policy(
@@ -221,7 +226,9 @@ impl Network {
 
     fn note_redirects(&self) {
         if self.policy().has_redirects {
-            self.gateway.notify("a route through a proxy or a sidecar goes straight out here");
+            self.gateway
+                .notices
+                .once("a route through a proxy or a sidecar goes straight out here");
         }
     }
 

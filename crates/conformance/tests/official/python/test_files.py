@@ -124,7 +124,6 @@ class FileHandles(Scenario):
         sandbox.rm("/d/e", recursive=True)
         self.assertEqual(sandbox.ls("/d"), ["g"])
 
-    @since_1_5
     def test_watch(self):
         sandbox = self.create()
         sandbox.mkdir("/watched/below", parents=True)

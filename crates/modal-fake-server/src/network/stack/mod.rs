@@ -134,7 +134,7 @@ impl Stack {
     fn on_datagram(&mut self, flow: Flow, payload: Vec<u8>) {
         if flow.target.port() != dns::PORT {
             let notice = "a sandbox's UDP packets, other than DNS queries, do not leave it here";
-            return self.network.gateway.notify(notice);
+            return self.network.gateway.notices.once(notice);
         }
         let (network, device) = (self.network.clone(), self.device.clone());
         self.tasks.spawn(async move {
@@ -148,7 +148,7 @@ impl Stack {
     fn forward_privately(&self, packet: &[u8]) -> Option<()> {
         let target = Ipv6Addr::from(<[u8; 16]>::try_from(packet.get(24..40)?).ok()?);
         let peer = self.network.gateway.private_peer(target).filter(|_| self.network.is_private)?;
-        peer.running.get()?.device.as_ref()?.upgrade()?.send(packet);
+        peer.running().ok()?.device.as_ref()?.send(packet);
         Some(())
     }
 }

@@ -44,8 +44,7 @@ async fn set_policy(
 }
 
 /// Only Modal's dashboard makes proxies, so here every name has one.
-async fn proxy(call: Call, request: api::ProxyGetRequest) -> Reply<api::ProxyGetResponse> {
-    call.cloud.gateway.notify("a Proxy has no effect here: connections come from this machine");
+async fn proxy(_: Call, request: api::ProxyGetRequest) -> Reply<api::ProxyGetResponse> {
     let proxy = api::Proxy { name: request.name, proxy_id: ids::new("pr") };
     Ok(api::ProxyGetResponse { proxy: Some(proxy) })
 }

@@ -234,3 +234,13 @@ async fn sandboxes_on_the_private_network_reach_each_other() {
     assert_eq!(bash(&member, &script).await, server.id);
     assert_ne!(bash(&outsider, &script).await, server.id);
 }
+
+#[tokio::test]
+async fn a_container_that_cannot_start_gives_the_same_cause_each_time() {
+    let (_fake, wire) = real().await;
+    let sandbox = wire.sandbox_with(|it| it.workdir = Some("/etc/hostname/below".into())).await;
+    for _ in 0..2 {
+        let (_, message) = refusal(sandbox.start(sandbox.exec_request(&["true"])).await);
+        assert!(message.contains("bad workdir"), "{message}");
+    }
+}

@@ -2,6 +2,7 @@
 
 mod any_user;
 mod outside;
+mod program;
 
 use std::{
     fs::File,
