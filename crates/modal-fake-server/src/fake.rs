@@ -1,6 +1,14 @@
 //! The server as a value in a Rust program.
 
-use std::{collections::BTreeMap, fs, io, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::runtime::{Handle, Runtime};
 
@@ -38,7 +46,9 @@ impl FakeModal {
             token_secret = secret
         };
         let path = self.cloud.store.path()?.join("modal.toml");
-        fs::write(&path, config.to_string())?;
+        // The Python SDK warns about a file that others may read.
+        let mut file = File::options().write(true).create_new(true).mode(0o600).open(&path)?;
+        file.write_all(config.to_string().as_bytes())?;
         self.config_file = path.display().to_string();
         Ok(())
     }

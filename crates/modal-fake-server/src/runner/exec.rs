@@ -33,7 +33,7 @@ pub(crate) struct Exec {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct ExecEnd {
     pub exit: Exit,
-    /// It was killed because its container ended.
+    /// Whether it was killed because its container ended.
     pub by_shutdown: bool,
     pub at: Time,
 }
@@ -101,7 +101,7 @@ impl Pending {
         Self::new(host, argv, Limits::COMMAND, None)
     }
 
-    /// `log` gets a copy of its stdout and of its stderr.
+    /// A container's main process. `log` gets a copy of its stdout and of its stderr.
     pub fn main_process(host: &Host, argv: Vec<String>, log: Option<[LogWriter; 2]>) -> Self {
         Self::new(host, argv, Limits::MAIN_PROCESS, log)
     }
@@ -149,7 +149,7 @@ impl Pending {
 }
 
 impl Outputs {
-    /// The sandbox turns idle before a waiter can see the exit.
+    /// Records the exit. The task turns idle before a waiter can see it.
     pub fn finish(&self, exit: Exit, busy: Option<Busy>) {
         drop(busy);
         let by_shutdown = exit == Exit::KILLED && self.stopping.is_cancelled();
@@ -157,7 +157,7 @@ impl Outputs {
     }
 }
 
-/// Also ends a command that never started, so that nobody waits for it.
+/// Ends the command even if it never started, so that nobody waits for it.
 impl Drop for Outputs {
     fn drop(&mut self) {
         self.finish(Exit::KILLED, None);

@@ -1,6 +1,6 @@
 //! Connects a real process to its command's streams.
 
-use std::{future::pending, sync::Arc};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use bytes::BytesMut;
 use tokio::{
@@ -21,6 +21,9 @@ use crate::{
 
 /// The size of one read, which is all that a pipe holds.
 const READ_BYTES: usize = 64 << 10;
+/// How long a process that has closed its stdin is given to exit before a writer is refused. A
+/// refused SDK asks for the exit at once, and takes a process that still runs for a server's failure.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
 /// Ctrl-D. The first of two hands over an unfinished line, and the second is the end.
 const END_OF_TRANSMISSION: u8 = 4;
 
@@ -52,7 +55,7 @@ async fn await_exit(
     is_terminal: bool,
 ) {
     let feeding = async {
-        feed(controls.feed, stdin, is_terminal).await;
+        feed(&mut controls.feed, stdin, is_terminal).await;
         pending().await
     };
     let signalling = async {
@@ -75,11 +78,12 @@ async fn await_exit(
     outputs.finish(exit, controls.busy);
 }
 
-async fn feed(mut feed: Feed, mut stdin: pipe::Sender, is_terminal: bool) {
+async fn feed(feed: &mut Feed, mut stdin: pipe::Sender, is_terminal: bool) {
     let mut is_mid_line = false;
     while let Some(chunk) = feed.recv().await {
         if stdin.write_all(&chunk).await.is_err() {
-            return;
+            tokio::time::sleep(EXIT_GRACE).await;
+            return feed.close();
         }
         is_mid_line = !matches!(chunk.last(), Some(b'\n' | b'\r'));
     }

@@ -238,7 +238,9 @@ async fn needs_apt_an_ordinary_user_can_install_a_package() {
 #[tokio::test]
 async fn the_config_file_has_an_active_profile_for_the_server() {
     let server = Server::start(false).await;
-    let text = fs::read_to_string(&server.vars["MODAL_CONFIG_PATH"]).unwrap();
+    let path = &server.vars["MODAL_CONFIG_PATH"];
+    assert_eq!(fs::metadata(path).unwrap().permissions().mode() & 0o777, 0o600);
+    let text = fs::read_to_string(path).unwrap();
     let profile = &text.parse::<toml::Table>().unwrap()["default"];
     assert_eq!(profile["active"].as_bool(), Some(true));
     for key in ["server_url", "token_id", "token_secret"] {

@@ -163,3 +163,13 @@ async fn any_user_can_find_and_kill_a_file_write_which_then_leaves_nothing() {
     assert_eq!(sandbox.exit("TaskExecWait", &write).await.unwrap(), Some(137));
     assert_eq!(sandbox.sh("ls -A /d").await, "");
 }
+
+#[tokio::test]
+async fn a_writer_that_is_refused_because_its_command_is_exiting_finds_the_exit() {
+    let (_fake, wire) = real().await;
+    let sandbox = wire.sandbox().await;
+    let id = sandbox.exec(&["sh", "-c", "read _; exec <&-; sleep 0.05; exit 3"]).await;
+    let input = "\n".repeat(2_000_000).leak();
+    assert_eq!(refusal(sandbox.write(&id, 0, input, true).await).0, Code::FailedPrecondition);
+    assert_eq!(sandbox.exit("TaskExecPoll", &id).await.unwrap(), Some(3));
+}
