@@ -22,16 +22,24 @@ stamps() {
     xargs -0 -r stat -c '%f %s %i %Y %z %n//' 2> /dev/null | cat
 }
 
-# Under gVisor a write through `mmap` moves no time, so there the files whose stamps are in $1 are
-# hashed too, and the digests join the stamps in `now`.
+# Under gVisor a write through `mmap` moves no time, so there a digest goes with each file's stamp.
+is_gvisor() {
+    { read -r kernel < /proc/version; } 2> /dev/null || return 1
+    case $kernel in *gvisor* | *'Sun Jan 10 15:06:54 PST 2016'*) ;; *) return 1 ;; esac
+}
+
+# Adds what `sha256sum` left in `digests` to `now`.
+keep_digests() {
+    sed 's|^\\||; s|\\\\|\\|g; s|^|digest |; s|$|//|' "$state/digests" >> "$state/now"
+}
+
+# Under gVisor, adds the digests of the files whose stamps are in $1.
 add_digests() {
-    { read -r kernel < /proc/version; } 2> /dev/null || return 0
-    case $kernel in *gvisor* | *'Sun Jan 10 15:06:54 PST 2016'*) ;; *) return 0 ;; esac
+    is_gvisor || return 0
     awk "$records"'
         record == $0 && /^8/ { at = index($0, " ./"); print substr($0, at + 1, length($0) - at - 2) }
-    ' "$1" | tr '\n' '\0' | xargs -0 -r sha256sum 2> /dev/null |
-        sed 's|^\\||; s|\\\\|\\|g; s|^|digest |; s|$|//|' > "$state/digests"
-    cat "$state/digests" >> "$state/now"
+    ' "$1" | tr '\n' '\0' | xargs -0 -r sha256sum 2> /dev/null | cat > "$state/digests"
+    keep_digests
 }
 
 # The file system's time, in the `stat` format $1.
@@ -195,7 +203,7 @@ describe_written() {
         { print substr(record, 1, record ~ /^8/ ? 4 : 1) }
         END { if (count < paths) exit 1 }
     ' paths="$path_count" "$state/stamps" || return 0
-    xargs -0 -r sha256sum < "$state/files" |
+    xargs -0 -r sha256sum < "$state/files" | tee "$state/digests" |
         awk '{ sub(/^\\/, "") } substr($0, 65, 4) == "  ./" { print substr($0, 1, 32) }'
     # BusyBox takes one link at a time.
     [ ! -s "$state/links" ] || xargs -0 readlink < "$state/links" ||
@@ -206,10 +214,11 @@ commit() {
     lists files links directories | stamps > "$state/stamps"
     lists old_files old_directories | xargs -0 -r printf 'gone %s//\n' >> "$state/now"
     cat "$state/stamps" >> "$state/now"
-    add_digests "$state/stamps"
+    : > "$state/digests"
     # A change from before the stamps shows in the checksum, and any later one moves a stamp.
     next_tick
     checksum=$(describe_written 2> /dev/null | sha256sum)
+    if is_gvisor; then keep_digests; fi
     echo "checksum ${checksum%% *}//"
     cd "$state"
     sort -zu watched inspected directories files links > next

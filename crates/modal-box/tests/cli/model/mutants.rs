@@ -1,4 +1,4 @@
-//! Shows that the model can fail. Each mutant is a fault in the sync, which must break the property
+//! Shows that the model can fail. Each mutant is a fault in the sync, which must break a property
 //! that it names.
 //!
 //! All of them go into one scratch copy of the crate, each behind a test of a variable, so that one
@@ -18,7 +18,8 @@ pub const SWITCH: &str = "SYNC_MUTANT";
 
 struct Mutant {
     name: &'static str,
-    breaks: &'static str,
+    /// The properties that may notice first.
+    breaks: &'static [&'static str],
     file: &'static str,
     /// An expression or a command that occurs once in the file.
     from: &'static str,
@@ -28,49 +29,49 @@ struct Mutant {
 const MUTANTS: &[Mutant] = &[
     Mutant {
         name: "take a watcher's change for the sync's own",
-        breaks: "equal-tree",
+        breaks: &["equal-tree"],
         file: "tree_sync.rs",
         from: "receipt.checksum == sent.checksum.as_bytes()",
         to: "true",
     },
     Mutant {
         name: "apply an older scan",
-        breaks: "equal-tree",
+        breaks: &["equal-tree", "nothing-left"],
         file: "tree_sync.rs",
         from: "lock.has_synced_since(tree.scanned_at)",
         to: "false",
     },
     Mutant {
         name: "store no intent",
-        breaks: "equal-tree",
+        breaks: &["equal-tree", "nothing-left", "quiet-sync"],
         file: "ledger.rs",
         from: "self.unconfirmed.extend(changes.lists().into_iter().flatten().cloned())",
         to: "self.unconfirmed.clear()",
     },
     Mutant {
         name: "overlook what the sandbox deleted",
-        breaks: "equal-tree",
+        breaks: &["equal-tree"],
         file: "ledger.rs",
         from: "missing.extend(gone)",
         to: "",
     },
     Mutant {
         name: "ignore the sandbox's record",
-        breaks: "nothing-left",
+        breaks: &["nothing-left"],
         file: "ledger.rs",
         from: "synced.into_iter()",
         to: "Vec::new().into_iter()",
     },
     Mutant {
         name: "leave the script running",
-        breaks: "nothing-left",
+        breaks: &["nothing-left"],
         file: "script.rs",
         from: "step.max_output(MAX_COMPLAINT_BYTES).kill_on_drop()",
         to: "step",
     },
     Mutant {
         name: "follow a link that came after the scan",
-        breaks: "only-the-tree",
+        breaks: &["only-the-tree"],
         file: "archive.rs",
         from: "content::pack(&mut packer, as_path(path), count)",
         to: "match tree.root.join(as_path(path)).canonicalize() {
@@ -84,28 +85,28 @@ const MUTANTS: &[Mutant] = &[
     },
     Mutant {
         name: "remove an old directory with all in it",
-        breaks: "own-files-stay",
+        breaks: &["own-files-stay"],
         file: "sync.sh",
         from: r#"xargs -0 rmdir < "$state/old_directories" 2> /dev/null"#,
         to: r#"xargs -0 rm -rf < "$state/old_directories""#,
     },
     Mutant {
         name: "download over an edited source",
-        breaks: "edits-stay",
+        breaks: &["edits-stay"],
         file: "download/merge.rs",
         from: "is_base(ours)",
         to: "true",
     },
     Mutant {
         name: "download over a file that is new here",
-        breaks: "edits-stay",
+        breaks: &["edits-stay"],
         file: "download/merge.rs",
         from: "it < self.started",
         to: "true",
     },
     Mutant {
         name: "drop the sandbox's side of a conflict",
-        breaks: "results-arrive",
+        breaks: &["results-arrive"],
         file: "download/merge.rs",
         from: "is_base(theirs)",
         to: "true",
@@ -190,7 +191,7 @@ fn sync_mutants_are_caught() {
         let report = String::from_utf8_lossy(&model.output().unwrap().stdout).into_owned();
         let verdict = report.lines().find(|line| line.starts_with("seed ")).unwrap_or("NOT CAUGHT");
         println!("{:<44}{verdict:.100}", mutant.name);
-        !verdict.contains(&format!("{}:", mutant.breaks))
+        !mutant.breaks.iter().any(|property| verdict.contains(&format!("{property}:")))
     };
     let missed = Vec::from_iter(MUTANTS.iter().filter(is_missed).map(|it| it.name));
     assert_eq!(missed, [""; 0], "these did not break their property");

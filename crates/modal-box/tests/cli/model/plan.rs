@@ -6,11 +6,12 @@ use super::{
 };
 
 /// The tools of a sync, each with how many of its calls are worth holding up.
-const SYNC_TOOLS: [(&str, u32); 8] = [
+const SYNC_TOOLS: [(&str, u32); 9] = [
     ("stat", 7),
     ("stat", 7),
     ("gzip", 1),
     ("gzip", 1),
+    ("tar", 1),
     ("tar", 1),
     ("sha256sum", 3),
     ("rm", 2),
@@ -93,13 +94,23 @@ impl Round {
             }
             it
         });
+        let before = Changes { here: editor.edits(5), there: editor.edits(2) };
+        let mut during_sync =
+            (!editor.one_in(4)).then(|| Disturbance::new(editor, &SYNC_TOOLS, &events));
+        // Like a watcher, the sandbox often changes just what the sync is bringing.
+        if let Some(Disturbance::AtGate { changes, .. }) = &mut during_sync {
+            for (edit, synced) in changes.there.iter_mut().zip(before.here.iter().rev()) {
+                if editor.one_in(2) {
+                    edit.path.clone_from(&synced.path);
+                }
+            }
+        }
         Self {
-            before: Changes { here: editor.edits(5), there: editor.edits(2) },
+            before,
             loses: editor.one_in(5).then_some(losable),
             after_scan: if editor.one_in(2) { editor.edits(2) } else { Vec::new() },
             is_overtaken: editor.one_in(10),
-            during_sync: (!editor.one_in(4))
-                .then(|| Disturbance::new(editor, &SYNC_TOOLS, &events)),
+            during_sync,
             command: (editor.one_in(2))
                 .then(|| Changes { here: editor.edits(3), there: editor.edits(4) }),
             during_download,

@@ -17,10 +17,10 @@ use tokio::sync::SetOnce;
 use super::{
     edit::{Edit, NAMES, OUTPUT, OUTSIDE},
     plan::{Changes, Disturbance, Event, Plan, Record, Round},
-    reference::{Reference, Run},
+    reference::{Files, Reference, Run, as_text},
     stage::Stage,
 };
-use crate::mirror::{Files, local_files, remote_files};
+use crate::mirror::{local_files, remote_files};
 
 const SECRET: &str = "secret";
 /// Only there to turn a hang into a failure.
@@ -200,13 +200,13 @@ impl Play<'_> {
     }
 
     fn look_here(&mut self) -> Files {
-        self.edited = local_files(&self.root);
+        self.edited = as_text(local_files(&self.root));
         self.reference.note_local(&self.edited);
         self.edited.clone()
     }
 
     async fn look_there(&self) -> Files {
-        remote_files(&self.stage.sandbox, &self.workdir).await
+        as_text(remote_files(&self.stage.sandbox, &self.workdir).await)
     }
 
     fn scan(&self) -> Tree {

@@ -9,16 +9,23 @@ use anyhow::{Result, ensure};
 use modal_box::sync::Downloaded;
 
 use super::edit::{Action, Edit, OUTPUT, OUTSIDE, overlap};
-use crate::mirror::Files;
+
+/// The mode and the text or target of each file and link.
+pub type Files = BTreeMap<PathBuf, (u32, String)>;
+
+pub fn as_text(files: crate::mirror::Files) -> Files {
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    files.into_iter().map(|(path, (mode, bytes))| (path, (mode, text(bytes)))).collect()
+}
 
 #[derive(Default)]
 pub struct Reference {
     /// Every path that has been in the tree since the last quiet sync began.
     in_tree: BTreeSet<PathBuf>,
     /// What the sandbox has made and not replaced: a file's text, or a link's target.
-    made: BTreeMap<PathBuf, Vec<u8>>,
+    made: BTreeMap<PathBuf, String>,
     /// All that it ever made. Anything else there came from a sync.
-    ever_made: BTreeSet<(PathBuf, Vec<u8>)>,
+    ever_made: BTreeSet<(PathBuf, String)>,
 }
 
 /// What a sync sends of the local files.
@@ -28,7 +35,7 @@ pub fn tree_of(local: &Files) -> Files {
     tree
 }
 
-fn content<'a>(files: &'a Files, path: &Path) -> Option<&'a [u8]> {
+fn content<'a>(files: &'a Files, path: &Path) -> Option<&'a str> {
     files.get(path).map(|(_, content)| &content[..])
 }
 
@@ -49,7 +56,7 @@ impl Reference {
             }
         };
         self.made.retain(|made, _| !overlap(made, path));
-        if let Some(content) = content.map(String::into_bytes) {
+        if let Some(content) = content {
             self.ever_made.insert((path.clone(), content.clone()));
             self.made.extend(succeeded.then(|| (path.clone(), content)));
         }

@@ -5,16 +5,17 @@ survey() { step "$1" sync < /dev/null | grep -v '^time '; }
 printf one > tree/src/a
 printf two > 'tree/b\c'
 ln -s src/a tree/link
+ln -s nowhere tree/src/link
 printf './src\0' > directories
 printf './b\\c\0./src/a\0' > files
-printf './link\0' > links
+printf './link\0./src/link\0' > links
 {
-    echo "false 2 4 0 0 0 0 $(wc -c < directories) $(wc -c < files) $(wc -c < links)"
-    { cat directories files links; echo end; (cd tree && tar -cf - ./b?c ./src/a ./link); } | gzip
+    echo "false 2 5 0 0 0 0 $(wc -c < directories) $(wc -c < files) $(wc -c < links)"
+    { cat directories files links; echo end; (cd tree && tar -cf - ./b?c ./src/a ./link ./src/link); } | gzip
 } > first
 receipt=$(step 1 sync < first)
 digest() { printf %s "$1" | sha256sum | cut -c 1-32; }
-checksum=$(printf '%s\n' 81a4 81a4 a 4 "$(digest two)" "$(digest one)" src/a | sha256sum)
+checksum=$(printf '%s\n' 81a4 81a4 a a 4 "$(digest two)" "$(digest one)" src/a nowhere | sha256sum)
 holds "$receipt" "checksum ${checksum%% *}//"
 same "$(cat /tmp/workdir/link)" one
 same "$(survey 1)" 'end known//'
@@ -33,10 +34,10 @@ holds "$(survey 1)" 'missing link//'
 
 # A second ledger learns what the first one sent, and removes some of that.
 same "$(survey 2 | sort | xargs -0 printf %s)" "$(printf '%s//\n' 'end unknown' 'synced ./b\c' \
-    'synced ./link' 'synced ./src' 'synced ./src/a')"
+    'synced ./link' 'synced ./src' 'synced ./src/a' 'synced ./src/link')"
 {
-    echo 'false 0 0 0 8 6 0 0 0 0'
-    printf './src/a\0./src\0end\n' | gzip
+    echo 'false 0 0 0 19 6 0 0 0 0'
+    printf './src/a\0./src/link\0./src\0end\n' | gzip
 } | step 2 sync > /dev/null
 same "$(cd /tmp/workdir && printf %s ./*)" './b\c'
 same "$(sort /tmp/state/synced)" "$(printf '%s//\n' 'synced ./b\c' 'synced ./link')"
