@@ -17,7 +17,7 @@ use super::{
     Tree,
     changes::Changes,
     content::{self, DIRECTORY, LINK},
-    ledger::Record,
+    ledger::PathRecord,
     script::path_list,
     tree::{RelativePath, as_path},
 };
@@ -36,7 +36,7 @@ pub(super) struct Piece {
 /// What an archive held.
 pub(super) struct Sent {
     /// It lacks each path that has stopped being a file or a link since the scan.
-    pub records: Vec<(RelativePath, Record)>,
+    pub records: Vec<(RelativePath, PathRecord)>,
     /// What the script will report, unless something else in the sandbox writes to these paths.
     pub checksum: String,
 }
@@ -74,7 +74,7 @@ pub(super) fn pack(tree: &Tree, changes: &Changes, sender: Sender<Piece>) -> Res
             description.add_file(content)?;
         }
         let fingerprint = tree.confirmed_fingerprint(path);
-        records.push((path.clone(), Record { content: Some(content), fingerprint }));
+        records.push((path.clone(), PathRecord { content: Some(content), fingerprint }));
     }
     let gzip = packer.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?;
     gzip.finish()?.send(true)?;

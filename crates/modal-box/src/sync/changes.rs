@@ -8,7 +8,7 @@ use modal_client::Packer;
 use super::{
     Tree,
     content::{self, DIRECTORY, LINK},
-    ledger::{Ledger, Record},
+    ledger::{Ledger, PathRecord},
     tree::{RelativePath, ancestors, as_path},
 };
 
@@ -43,7 +43,7 @@ impl Changes {
                 }
                 continue;
             }
-            if let Some(Record { content: Some(content), fingerprint }) = record
+            if let Some(PathRecord { content: Some(content), fingerprint }) = record
                 && content.size == entry.size
             {
                 if entry.fingerprint.is_some() && entry.fingerprint == *fingerprint {

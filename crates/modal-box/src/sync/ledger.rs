@@ -26,18 +26,18 @@ use crate::files::{self, blocking, found};
 
 const FORMAT: &str = "modalbox-sync 1 ";
 
-pub(super) type Records = BTreeMap<RelativePath, Record>;
+pub(super) type Records = BTreeMap<RelativePath, PathRecord>;
 
 /// What the sandbox holds at one path.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Record {
+pub(super) struct PathRecord {
     /// `None` if it is not known or, once the sandbox has been inspected, if the path is missing.
     pub content: Option<Content>,
     /// That of a local file which has this content.
     pub fingerprint: Option<NonZeroU64>,
 }
 
-impl Record {
+impl PathRecord {
     pub fn is_directory(&self) -> bool {
         self.content.is_some_and(|content| content.mode == DIRECTORY)
     }
@@ -101,14 +101,14 @@ impl Ledger {
             Survey::Empty => self.records.clear(),
             Survey::Unknown { synced } => {
                 let paths = synced.into_iter().chain(tree.entries.keys().cloned());
-                self.records.values_mut().for_each(|record| *record = Record::default());
-                self.records.extend(paths.map(|path| (path, Record::default())));
+                self.records.values_mut().for_each(|record| *record = PathRecord::default());
+                self.records.extend(paths.map(|path| (path, PathRecord::default())));
             }
             Survey::Known { changed, missing: gone } => {
                 missing.extend(gone);
                 for path in changed.iter().chain(&missing).chain(&self.unconfirmed) {
                     if let Some(record) = self.records.get_mut(path) {
-                        *record = Record::default();
+                        *record = PathRecord::default();
                     }
                 }
             }
@@ -126,7 +126,7 @@ impl Ledger {
         for (path, record) in &mut self.records {
             record.content = record.content.or_else(|| found.get(path).copied());
             if ancestors(path).next().is_some_and(|parent| !directories.contains(parent)) {
-                *record = Record::default();
+                *record = PathRecord::default();
             } else if record.is_directory() {
                 directories.insert(&path[..]);
             }
@@ -143,7 +143,7 @@ impl Ledger {
     pub fn note_success(
         &mut self,
         changes: Changes,
-        sent: Vec<(RelativePath, Record)>,
+        sent: Vec<(RelativePath, PathRecord)>,
         is_intact: bool,
     ) {
         let Changes { old_files, old_directories, forgotten, directories, files, links, .. } =
@@ -156,9 +156,10 @@ impl Ledger {
             self.unconfirmed.extend([&directories, &files, &links].into_iter().flatten().cloned());
         }
         if sent.len() < files.len() + links.len() {
-            self.records.extend(files.into_iter().chain(links).map(|it| (it, Record::default())));
+            self.records
+                .extend(files.into_iter().chain(links).map(|it| (it, PathRecord::default())));
         }
-        let directory = Record { content: Some(Content::DIRECTORY), fingerprint: None };
+        let directory = PathRecord { content: Some(Content::DIRECTORY), fingerprint: None };
         self.records.extend(directories.into_iter().map(|path| (path, directory)).chain(sent));
         (self.unfinished, self.is_dirty) = (None, true);
     }
@@ -167,7 +168,7 @@ impl Ledger {
         let command = self.unfinished.as_ref().map_or("0".into(), ToString::to_string);
         let mut bytes = format!("{FORMAT}{:x} {command}\n", self.id).into_bytes();
         let confirmed = self.records.iter().filter(|(path, _)| !self.unconfirmed.contains(*path));
-        let unknown = Record::default();
+        let unknown = PathRecord::default();
         for (path, record) in confirmed.chain(self.unconfirmed.iter().map(|it| (it, &unknown))) {
             let (mode, size, digest) =
                 record.content.map_or((0, 0, 0), |it| (it.mode, it.size, it.digest));
@@ -192,11 +193,11 @@ impl Ledger {
     }
 }
 
-fn parse_record(record: &[u8]) -> Option<(RelativePath, Record)> {
+fn parse_record(record: &[u8]) -> Option<(RelativePath, PathRecord)> {
     let mut fields = record.strip_suffix(b"\0")?.splitn(5, |&byte| byte == b' ');
     let mut number = || u128::from_str_radix(str::from_utf8(fields.next()?).ok()?, 16).ok();
     let (mode, size, digest) = (number()?.try_into().ok()?, number()?.try_into().ok()?, number()?);
-    let record = Record {
+    let record = PathRecord {
         content: (mode != 0).then_some(Content { mode, size, digest }),
         fingerprint: NonZeroU64::new(number()?.try_into().ok()?),
     };
@@ -219,7 +220,7 @@ mod tests {
         let ledger = Ledger::parse(VERSION_1).unwrap();
         let file = ledger.records[&b"src/a b\n\xff"[..]].content.unwrap();
         assert_eq!((ledger.id, file.mode, file.size), (31, 0o100_644, 12));
-        assert_eq!(ledger.records[&b"src/new"[..]], Record::default());
+        assert_eq!(ledger.records[&b"src/new"[..]], PathRecord::default());
         assert_eq!(ledger.to_bytes().unwrap(), VERSION_1);
     }
 

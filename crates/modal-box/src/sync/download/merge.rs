@@ -17,7 +17,7 @@ use crate::{
     files::found,
     sync::{
         content::Content,
-        ledger::{Record, Records},
+        ledger::{PathRecord, Records},
         tree::{RelativePath, as_path, change_time},
     },
 };
@@ -91,7 +91,8 @@ impl Merge {
         let path = incoming.path;
         let verdict = self.judge(path, theirs, is_written)?;
         if matches!(verdict, Verdict::Theirs | Verdict::Equal) {
-            self.saved.insert(self.key(path), Record { content: Some(theirs), fingerprint: None });
+            self.saved
+                .insert(self.key(path), PathRecord { content: Some(theirs), fingerprint: None });
         }
         Ok(match verdict {
             Verdict::Theirs => Placement::Replace,

@@ -26,6 +26,7 @@ const NAMES: [&str; 10] = [
 /// How a `CACHEDIR.TAG` begins, by the Cache Directory Tagging Specification.
 const SIGNATURE: &[u8; 43] = b"Signature: 8a477f597d28d172789f06886806bc55";
 
+/// Tells which directories of a tree are generated.
 pub(super) struct Generated<'a> {
     root: &'a Path,
     tracked: HashSet<RelativePath>,

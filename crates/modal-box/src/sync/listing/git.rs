@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Candidate, Candidates, Status};
+use super::{Candidate, Candidates, Tracking};
 use crate::sync::tree::{as_path, is_below_root};
 
 /// What Git sets for a hook. Each would have it list some other repository.
@@ -58,12 +58,12 @@ pub(super) fn list(root: &Path, prefix: &[u8]) -> Result<Candidates> {
 fn parse_line(line: &[u8], prefix: &[u8]) -> Option<Candidate> {
     let [tag, b' ', rest @ ..] = line else { return None };
     let (status, name) = match tag {
-        b'?' => (Status::Untracked, rest),
+        b'?' => (Tracking::Untracked, rest),
         _ => {
             let status = match tag {
-                b'S' => Status::Sparse,
-                _ if rest.starts_with(b"160000") => Status::Submodule,
-                _ => Status::Tracked,
+                b'S' => Tracking::Sparse,
+                _ if rest.starts_with(b"160000") => Tracking::Submodule,
+                _ => Tracking::Tracked,
             };
             (status, rest.splitn(2, |&byte| byte == b'\t').nth(1)?)
         }

@@ -40,13 +40,15 @@ struct Candidates {
     warnings: Vec<String>,
 }
 
+/// A path that may be sent.
 struct Candidate {
     path: RelativePath,
-    status: Status,
+    status: Tracking,
 }
 
+/// What Git's index says of a path.
 #[derive(Clone, Copy, PartialEq)]
-enum Status {
+enum Tracking {
     Untracked,
     Tracked,
     /// Tracked, but Git does not expect it to be on disk.
@@ -71,6 +73,7 @@ pub(super) fn list(root: &Path, filter: &Filter) -> Result<Listing> {
     Ok(lister.listing)
 }
 
+/// The state of one scan.
 struct Lister<'a> {
     root: &'a Path,
     filter: &'a Filter,
@@ -94,8 +97,8 @@ impl Lister<'_> {
         };
         for candidate in &mut found.paths {
             if !trust_index {
-                candidate.status = Status::Untracked;
-            } else if candidate.status != Status::Untracked {
+                candidate.status = Tracking::Untracked;
+            } else if candidate.status != Tracking::Untracked {
                 self.generated.note_tracked(&candidate.path);
             }
         }
@@ -113,7 +116,7 @@ impl Lister<'_> {
     }
 
     fn add(&mut self, Candidate { path, status }: Candidate) -> Result<()> {
-        let parent = ancestors(&path).next().filter(|_| status == Status::Untracked);
+        let parent = ancestors(&path).next().filter(|_| status == Tracking::Untracked);
         let generated = parent.and_then(|parent| self.generated.around(parent));
         let is_wanted = self.filter.is_wanted(&path, generated.is_some());
         if !is_wanted {
@@ -134,7 +137,7 @@ impl Lister<'_> {
             Some(metadata) if metadata.is_dir() => self.add_directory(&path, status)?,
             _ if !is_wanted => {}
             Some(metadata) => self.add_file(path, status, &metadata),
-            None if status == Status::Sparse => bail!(
+            None if status == Tracking::Sparse => bail!(
                 "a sparse checkout hides {shown}, so the sandbox would get part of the tree; run \
                  `git sparse-checkout disable`, or exclude what is hidden"
             ),
@@ -143,9 +146,9 @@ impl Lister<'_> {
         Ok(())
     }
 
-    fn add_file(&mut self, path: RelativePath, status: Status, metadata: &Metadata) {
+    fn add_file(&mut self, path: RelativePath, status: Tracking, metadata: &Metadata) {
         let Some(entry) = Entry::of_file(metadata, self.now) else { return };
-        if status == Status::Untracked {
+        if status == Tracking::Untracked {
             for directory in ancestors(&path).chain([&b""[..]]) {
                 if self.exposed.contains(directory) {
                     break;
@@ -157,9 +160,9 @@ impl Lister<'_> {
     }
 
     /// Git lists what a plain directory holds, but not what a repository or a submodule does.
-    fn add_directory(&mut self, path: &[u8], status: Status) -> Result<()> {
+    fn add_directory(&mut self, path: &[u8], status: Tracking) -> Result<()> {
         let (directory, prefix) = (self.root.join(as_path(path)), [path, b"/"].concat());
-        if status == Status::Submodule {
+        if status == Tracking::Submodule {
             if directory.read_dir().is_ok_and(|mut entries| entries.next().is_none()) {
                 let shown = as_path(path).display();
                 self.listing.warnings.push(format!(

@@ -5,7 +5,7 @@ use std::{fs, io, os::unix::ffi::OsStrExt, path::Path};
 use anyhow::{Context, Result, ensure};
 use gix_ignore::glob::{Pattern, pattern::Case, wildmatch::Mode};
 
-use super::{Candidate, Candidates, Status, git};
+use super::{Candidate, Candidates, Tracking, git};
 use crate::{
     files::found,
     sync::tree::{RelativePath, as_path},
@@ -60,7 +60,7 @@ impl<F: FnMut(&[u8]) -> bool> Walk<'_, F> {
                 || !(self.should_enter)(&path)
                 || git::is_repository(&directory.join(name))
             {
-                self.found.paths.push(Candidate { path, status: Status::Untracked });
+                self.found.paths.push(Candidate { path, status: Tracking::Untracked });
             } else if let Err(why) = found(self.directory(&[&path[..], b"/"].concat())) {
                 self.found.unreadable.push((path, why.to_string()));
             }
