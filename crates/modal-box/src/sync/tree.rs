@@ -1,13 +1,14 @@
 //! The files of a working tree, as they were when it was scanned.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ffi::OsStr,
     fs::Metadata,
     hash::{DefaultHasher, Hash, Hasher},
     num::NonZeroU64,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
@@ -21,6 +22,9 @@ use super::{
 
 /// A path below the root, with single slashes. It need not be UTF-8.
 pub(super) type RelativePath = Vec<u8>;
+
+/// Where a scan found each directory, by its [`identity`].
+pub(super) type Directories = HashMap<(u64, u64), RelativePath>;
 
 /// What is known of a local path without reading it.
 #[derive(Debug, Clone, Copy)]
@@ -41,6 +45,7 @@ pub struct Tree {
     /// When the scan began.
     pub(super) scanned_at: SystemTime,
     pub(super) entries: BTreeMap<RelativePath, Entry>,
+    pub(super) directories: Arc<Directories>,
     left_out: BTreeSet<RelativePath>,
     warnings: Vec<String>,
 }
@@ -51,7 +56,8 @@ impl Tree {
     /// Where `root` has no `.git`, it lists what Git would after `git init`. This blocks.
     pub fn scan(root: &Path, rules: &Rules) -> Result<Self> {
         let scanned_at = SystemTime::now();
-        let Listing { files, left_out, warnings } = listing::list(root, &rules.compile(root)?)?;
+        let Listing { files, left_out, warnings, directories: seen } =
+            listing::list(root, &rules.compile(root)?)?;
         let mut entries = BTreeMap::from_iter(files);
         let mut directories = HashSet::new();
         for path in entries.keys() {
@@ -65,6 +71,7 @@ impl Tree {
             rules: rules.clone(),
             scanned_at,
             entries,
+            directories: seen.into(),
             left_out,
             warnings,
         })
@@ -136,6 +143,11 @@ fn fingerprint(file: &Metadata, now: SystemTime) -> Option<NonZeroU64> {
     (changed, file.mtime(), file.mtime_nsec(), file.ino()).hash(&mut hasher);
     let is_settled = now.duration_since(UNIX_EPOCH).ok()? > changed + tick;
     NonZeroU64::new(hasher.finish()).filter(|_| is_settled)
+}
+
+/// The device and inode, which a move keeps.
+pub(super) fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }
 
 /// The file's `ctime`, from the epoch.

@@ -163,6 +163,7 @@ impl TreeSync {
             workdir: self.workdir.clone(),
             ledger: self.ledger.clone(),
             synced: Arc::new(ledger.records),
+            directories: Arc::default(),
             local_time: here,
             sandbox_time: there,
         }
@@ -196,7 +197,8 @@ impl TreeSync {
         }
         synced.files = pass.tree.total().files;
         synced.left_out = pass.tree.left_out().map(|it| it.display().to_string()).collect();
-        Ok(self.baseline(pass.ledger, local_time, Some(pass.sandbox_time)))
+        let baseline = self.baseline(pass.ledger, local_time, Some(pass.sandbox_time));
+        Ok(Baseline { directories: pass.tree.directories.clone(), ..baseline })
     }
 
     /// Runs the script once: a survey, an inspection if need be, and then the changes if any.

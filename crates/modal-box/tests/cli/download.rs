@@ -150,6 +150,15 @@ async fn where_both_sides_changed_a_file_theirs_is_saved_beside_ours() {
 }
 
 #[tokio::test]
+async fn a_file_whose_directory_was_moved_here_during_the_run_is_no_old_output() {
+    let world = World::with_lease().await;
+    world.write("notes/a", "ours");
+    let ran = download_while(&world, "out", "mkdir out; echo theirs > out/a", "mv notes out").await;
+    ran.fails(125, "out/a changed here and in the sandbox");
+    assert_eq!(world.read("out/a"), "ours");
+}
+
+#[tokio::test]
 async fn an_edit_that_was_never_synced_stays_and_an_earlier_download_is_no_edit() {
     let world = World::with_lease().await;
     world.sh("mkdir src; echo 0 | tee src/a > src/b").await.ok();

@@ -18,7 +18,7 @@ use crate::{
     sync::{
         content::Content,
         ledger::{PathRecord, Records},
-        tree::{RelativePath, as_path, change_time},
+        tree::{Directories, RelativePath, as_path, change_time, identity},
     },
 };
 
@@ -29,6 +29,7 @@ pub(super) struct Merge {
     /// The path of `directory` in the tree.
     pub inside: PathBuf,
     pub synced: Arc<Records>,
+    pub directories: Arc<Directories>,
     pub downloaded: Records,
     /// When the run began.
     pub started: SystemTime,
@@ -83,6 +84,20 @@ impl Merge {
         Ok(metadata.map(|it| UNIX_EPOCH + change_time(&it).unwrap_or_default()))
     }
 
+    /// Whether a directory above the file has moved since the scan. The file's own times hide that.
+    fn was_moved_in(&self, path: &Path) -> bool {
+        let mut parents = path.ancestors().skip(1).filter(|it| *it != Path::new(""));
+        !self.directories.is_empty()
+            && parents.any(|parent| {
+                let now = self.directory.join(parent).symlink_metadata().ok();
+                let key = self.key(parent);
+                match now.and_then(|it| self.directories.get(&identity(&it))) {
+                    Some(scanned_at) => *scanned_at != key,
+                    None => self.synced.get(&key).is_some_and(PathRecord::is_directory),
+                }
+            })
+    }
+
     fn try_place(&mut self, incoming: &Incoming<'_>, is_written: bool) -> io::Result<Placement> {
         let staged = incoming.staged.parent().zip(incoming.staged.file_name());
         let theirs =
@@ -109,7 +124,10 @@ impl Merge {
         let (key, changed_at) = (self.key(path), self.change_time(path)?);
         let synced = self.synced.get(&key);
         // What no sync has sent is an output, and a new output replaces one from before the run.
-        if synced.is_none() && changed_at.is_none_or(|it| is_written && it < self.started) {
+        if synced.is_none()
+            && changed_at
+                .is_none_or(|it| is_written && it < self.started && !self.was_moved_in(path))
+        {
             return Ok(Verdict::Theirs);
         }
         let base = self.downloaded.get(&key).or(synced).and_then(|record| record.content);

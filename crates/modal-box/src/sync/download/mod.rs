@@ -25,7 +25,7 @@ use super::{
     lock::LedgerLock,
     rules::glob,
     script::{SandboxTime, garbled, path_list, read_record, split_path},
-    tree::{RelativePath, as_path},
+    tree::{Directories, RelativePath, as_path},
 };
 use crate::{cancel::until_cancelled, files::blocking};
 
@@ -42,6 +42,8 @@ pub struct Baseline {
     pub(super) workdir: String,
     pub(super) ledger: Option<PathBuf>,
     pub(super) synced: Arc<Records>,
+    /// Empty if this run did not sync.
+    pub(super) directories: Arc<Directories>,
     pub(super) local_time: SystemTime,
     /// Without it, every file there counts as written by the command.
     pub(super) sandbox_time: Option<SandboxTime>,
@@ -137,6 +139,7 @@ impl Download {
                     directory: root.join(inside),
                     inside: inside.into(),
                     synced: baseline.synced.clone(),
+                    directories: baseline.directories.clone(),
                     downloaded: history.unwrap_or_default(),
                     started: baseline.local_time,
                     expected,

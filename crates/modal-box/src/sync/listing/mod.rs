@@ -18,7 +18,7 @@ pub(crate) use git::ignoring_rule;
 use self::generated::Generated;
 use super::{
     rules::{Filter, IGNORE_FILE},
-    tree::{Entry, RelativePath, ancestors, as_path},
+    tree::{Directories, Entry, RelativePath, ancestors, as_path, identity},
 };
 use crate::files::found;
 
@@ -29,6 +29,7 @@ pub(super) struct Listing {
     /// The directories that the built-in rule left out.
     pub left_out: BTreeSet<RelativePath>,
     pub warnings: Vec<String>,
+    pub directories: Directories,
 }
 
 /// What Git or a walk lists, before our own rules apply.
@@ -203,7 +204,11 @@ impl Lister<'_> {
             let is_directory = match self.is_directory.get(parent) {
                 Some(&known) => known,
                 None => {
-                    let is_directory = self.metadata(parent)?.is_some_and(|it| it.is_dir());
+                    let directory = self.metadata(parent)?.filter(Metadata::is_dir);
+                    let is_directory = directory.is_some();
+                    self.listing
+                        .directories
+                        .extend(directory.map(|it| (identity(&it), parent.into())));
                     self.is_directory.insert(parent.into(), is_directory);
                     is_directory
                 }

@@ -95,8 +95,14 @@ impl Run {
     pub fn check_edits(&self) -> Result<()> {
         for (path, (_, edit)) in &self.edited {
             let is_edit = content(&self.synced, path) != Some(edit);
+            // An output from before the run is still that after its directory has been renamed.
+            let is_old_output =
+                path.ends_with(OUTPUT) && self.synced.values().any(|it| it.1 == *edit);
             let found = content(&self.downloaded, path);
-            ensure!(!is_edit || found == Some(edit), "edits-stay: {path:?} became {found:?}");
+            ensure!(
+                is_old_output || !is_edit || found == Some(edit),
+                "edits-stay: {path:?} became {found:?}"
+            );
         }
         Ok(())
     }
