@@ -167,7 +167,7 @@ async fn an_older_client_goes_on_after_a_restart_until_it_deletes_its_session() 
     let list = || post(&url, "tools/call", json!({ "name": "list_sandboxes" }));
     assert_has(send(list()).await.text().await.unwrap(), "No sandboxes are running");
     let delete = Client::builder().no_proxy().build().unwrap().delete(&url);
-    assert!(send(delete).await.status().is_success());
+    assert_eq!(send(delete).await.status(), 204);
     assert_eq!(send(list()).await.status(), 404);
 }
 

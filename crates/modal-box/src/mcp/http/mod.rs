@@ -14,7 +14,7 @@ use axum::{
     extract::{Request, State},
     http::{Method, StatusCode},
     middleware,
-    response::Response,
+    response::{IntoResponse, Response},
     routing::any,
     serve::ListenerExt,
 };
@@ -99,16 +99,21 @@ impl Endpoint {
     }
 
     async fn forward(self: Arc<Self>, request: Request, envelope: Envelope) -> Response {
-        let is_get = request.method() == Method::GET;
+        let method = request.method().clone();
         let in_use = self.sessions.hold(request.headers());
         let response = self.service.handle(request).await.map(Body::new);
         if !response.status().is_success() {
             return replies::as_json_rpc_error(response, envelope.id()).await;
         }
+        if method == Method::DELETE {
+            // rmcp says 202, which Python's client reports as a failure.
+            return StatusCode::NO_CONTENT.into_response();
+        }
         let in_use = in_use.or_else(|| self.sessions.hold(response.headers()));
         self.sessions.close_excess().await;
         // A GET has no reply to wait for, and would hold up a server that stops.
-        let end = if is_get { self.stopping.clone() } else { CancellationToken::new() };
+        let end =
+            if method == Method::GET { self.stopping.clone() } else { CancellationToken::new() };
         response.map(|body| {
             let chunks = body.into_data_stream().take_until(end.cancelled_owned());
             Body::from_stream(chunks.inspect(move |_| _ = &in_use))
