@@ -1,5 +1,5 @@
 //! Finds which of a crate's top-level modules use which others. It reads tokens, so it also sees
-//! into macros. Code under `#[cfg(test)]` does not count.
+//! into macros. Code under `#[cfg(test)]` or `#[test]` does not count.
 
 use std::{
     collections::HashMap,
@@ -57,7 +57,9 @@ impl Reader<'_> {
         let mut rest = &tokens[..];
         while let [token, after @ ..] = rest {
             rest = match (token, after) {
-                (TokenTree::Group(group), _) if group.to_string() == "[cfg (test)]" => {
+                (TokenTree::Group(group), _)
+                    if ["[cfg (test)]", "[test]"].contains(&&*group.to_string()) =>
+                {
                     split_item(after).1
                 }
                 (TokenTree::Group(group), _) => {
