@@ -72,6 +72,7 @@ pub const TESTS: &[Suite] = &[
     Suite { name: "soak", needs: &[], body: |_, _| conformance::run(&["soak", "--lives=2000"]) },
     Suite { name: "python-sdks", needs: &[PYTHON, SYSTEM_PYTHON, NODE, CURL], body: python_sdks },
     Suite { name: "js-sdks", needs: &[NODE, SYSTEM_PYTHON], body: js_sdks },
+    Suite { name: "functions", needs: &[NODE, PYTHON, SYSTEM_PYTHON], body: functions },
     Suite { name: "wire", needs: &[PYTHON], body: wire },
     Suite {
         name: "pulling",
@@ -177,6 +178,12 @@ fn python_sdks(filter: &str, counts: &mut Counts) -> Result<()> {
 fn js_sdks(filter: &str, counts: &mut Counts) -> Result<()> {
     tools::install_js_sdks()?;
     official(&format!("js_sdk_{filter}"), counts)
+}
+
+fn functions(filter: &str, counts: &mut Counts) -> Result<()> {
+    tools::install_python_sdks()?;
+    tools::install_js_sdks()?;
+    official(&format!("whole_apps_{filter}"), counts)
 }
 
 fn wire(_: &str, counts: &mut Counts) -> Result<()> {

@@ -12,7 +12,10 @@ use std::{
 
 use tokio::runtime::{Handle, Runtime};
 
-use crate::{Call, Error, Fault, FaultReport, SandboxView, Script, cloud::Cloud, view};
+use crate::{
+    Call, ContainerView, Error, Fault, FaultReport, FunctionCallView, SandboxView, Script,
+    cloud::Cloud, view,
+};
 
 /// A running fake of Modal. Dropping it ends every sandbox and removes every file.
 #[derive(Debug)]
@@ -136,6 +139,16 @@ impl FakeModal {
     /// The sandboxes that have yet to end, oldest first.
     pub fn running(&self) -> Vec<SandboxView> {
         view::sandboxes(&self.cloud, false)
+    }
+
+    /// The containers of Functions that have yet to end, oldest first.
+    pub fn containers(&self) -> Vec<ContainerView> {
+        view::containers(&self.cloud)
+    }
+
+    /// The calls to Functions that have inputs without a result, oldest first.
+    pub fn running_function_calls(&self) -> Vec<FunctionCallView> {
+        view::running_calls(&self.cloud)
     }
 
     /// Turns a fault on. One whose glob matches no method is refused.

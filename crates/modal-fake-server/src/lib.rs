@@ -1,4 +1,4 @@
-//! A local fake of Modal's sandbox API, for tests in any language.
+//! A local fake of Modal, with its sandboxes and Functions, for tests in any language.
 //!
 //! Modal's own SDKs run against it unmodified. Commands really run, each sandbox in Linux
 //! namespaces of its own, or are answered from a [`Script`]. It is a test double, and no defence
@@ -54,7 +54,9 @@ mod executor;
 mod exit;
 mod fake;
 mod faults;
+mod functions;
 mod grpc;
+mod heartbeats;
 mod ids;
 mod image;
 mod journal;
@@ -67,6 +69,7 @@ mod output;
 mod pull;
 mod replay;
 mod runner;
+mod schema;
 mod script;
 mod server;
 mod services;
@@ -76,6 +79,7 @@ mod storage;
 mod store;
 mod tunnels;
 mod view;
+mod wakeups;
 mod workspace;
 
 pub use builder::Builder;
@@ -88,4 +92,4 @@ pub use modes::{Commands, Images};
 pub use pull::{ImageCache, Pruned};
 pub use script::Script;
 pub use setup::Setup;
-pub use view::SandboxView;
+pub use view::{ContainerView, FunctionCallView, SandboxView};

@@ -2,8 +2,8 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use axum::{Router, body::Body};
-use http::{Request, header::CONTENT_TYPE};
+use axum::{Router, body::Body, routing::any};
+use http::{Request, StatusCode, header::CONTENT_TYPE};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioExecutor, TokioIo},
@@ -15,14 +15,14 @@ use tokio::{
     sync::OnceCell,
 };
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
 use crate::{
     admin,
     cloud::Cloud,
     faults::Link,
-    grpc,
+    functions::ContainerConnection,
+    grpc::{self, Connection, Peer},
     network::{HTTP_PROTOCOLS, accept_all},
     services,
     storage::transfers,
@@ -44,11 +44,13 @@ pub(crate) async fn serve(
 ) {
     let routes = transfers::routes().with_state(cloud.transfers.clone());
     let routes = routes.nest(&admin_path, admin::routes()).with_state(cloud.clone());
+    let routes = routes.nest_service(services::WEB_PATH, any(refuse_web_request));
     let link = Link::new(cloud.faults.clone());
     let own_tls = Arc::new(OnceCell::new());
     let serve = |stream: TcpStream| {
         let (cloud, routes, link) = (cloud.clone(), routes.clone(), link.clone());
         let (tls, own_tls) = (tls.clone(), own_tls.clone());
+        let peer = Peer::Client(stream.peer_addr().ok());
         async move {
             let tls = match tls {
                 Some(tls) => tls,
@@ -56,12 +58,25 @@ pub(crate) async fn serve(
                     let issue = async || cloud.gateway.acceptor("localhost", &HTTP_PROTOCOLS);
                     own_tls.get_or_try_init(issue).await.ok()?.clone()
                 }
-                None => return connection(cloud, routes, link.carry(stream)).await,
+                None => return connection(cloud, routes, peer, link.carry(stream)).await,
             };
-            connection(cloud, routes, tls.accept(link.carry(stream)).await.ok()?).await
+            connection(cloud, routes, peer, tls.accept(link.carry(stream)).await.ok()?).await
         }
     };
-    accept_all(listener, serve).await;
+    tokio::join!(accept_all(listener, serve), serve_containers(&cloud));
+}
+
+/// A Function's container has a socket of its own, which serves only gRPC.
+async fn serve_containers(cloud: &Arc<Cloud>) {
+    while let Some(accepted) = cloud.scheduler.accept().await {
+        let ContainerConnection { stream, task_id, is_restricted } = accepted;
+        let peer = Peer::Container { task_id, is_restricted };
+        tokio::spawn(connection(cloud.clone(), Router::new(), peer, stream));
+    }
+}
+
+async fn refuse_web_request() -> (StatusCode, &'static str) {
+    (StatusCode::NOT_IMPLEMENTED, "modal-fake-server does not serve web endpoints\n")
 }
 
 async fn starts_with_tls(stream: &TcpStream) -> bool {
@@ -72,16 +87,18 @@ async fn starts_with_tls(stream: &TcpStream) -> bool {
 async fn connection(
     cloud: Arc<Cloud>,
     routes: Router,
+    peer: Peer,
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
 ) -> Option<()> {
-    let dropped = CancellationToken::new();
+    let connection = Connection::new(peer);
+    let _closes = connection.closed.drop_guard_ref();
     let answer = |request: Request<Incoming>| {
-        let (cloud, routes, dropped) = (cloud.clone(), routes.clone(), dropped.clone());
+        let (cloud, routes, connection) = (cloud.clone(), routes.clone(), connection.clone());
         async move {
             let kind = request.headers().get(CONTENT_TYPE);
             match kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
                 true => Ok::<_, Infallible>(
-                    grpc::serve(cloud, services::find, dropped, request).await.map(Body::new),
+                    grpc::serve(cloud, services::find, connection, request).await.map(Body::new),
                 ),
                 false => routes.oneshot(request).await,
             }
@@ -96,7 +113,7 @@ async fn connection(
         // Clients cancel many calls at once, and that is no attack.
         .max_pending_accept_reset_streams(usize::MAX)
         .max_local_error_reset_streams(None);
-    dropped
+    (connection.closed)
         .run_until_cancelled(builder.serve_connection(TokioIo::new(stream), service_fn(answer)))
         .await?
         .ok()

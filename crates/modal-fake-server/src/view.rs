@@ -1,10 +1,14 @@
-//! Sandboxes, as tests and the admin API see them.
+//! Sandboxes, containers and calls, as tests and the admin API see them.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use serde::Serialize;
 
-use crate::{cloud::Cloud, ids::Backend, model::Sandbox};
+use crate::{
+    cloud::Cloud,
+    ids::Backend,
+    model::{Model, Sandbox},
+};
 
 /// One sandbox at one moment.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -77,4 +81,70 @@ pub(crate) fn view(cloud: &Cloud, sandbox: &Sandbox) -> Option<SandboxView> {
         cpu: f64::from(resources.milli_cpu) / 1000.0,
         memory_mib: crate::model::memory::reserved_mib(&sandbox.definition),
     })
+}
+
+/// One container of a Function at one moment.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ContainerView {
+    /// Its id.
+    pub task_id: String,
+    /// The name of its App.
+    pub app: String,
+    /// The name of its Function, which for a class is `Name.*`.
+    pub function: String,
+    /// The GPU that it asked for and does not have, such as `A100:1`.
+    pub gpu: Option<String>,
+    /// How many inputs it is working on.
+    pub running_inputs: usize,
+    /// The seconds since its creation, by the fake's clock.
+    pub age_secs: f64,
+}
+
+/// One call to a Function that has inputs without a result.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct FunctionCallView {
+    /// Its id.
+    pub id: String,
+    /// The name of its App.
+    pub app: String,
+    /// The name of its Function, which for a class is `Name.*`.
+    pub function: String,
+    /// How many of its inputs wait or run.
+    pub unfinished_inputs: usize,
+    /// The seconds since it was made, by the fake's clock.
+    pub age_secs: f64,
+}
+
+/// Oldest first.
+pub(crate) fn containers(cloud: &Cloud) -> Vec<ContainerView> {
+    let (model, now) = (cloud.model(), cloud.clock.now());
+    let containers = model.functions.containers().into_iter();
+    let views = containers.map(|(container, app_id)| ContainerView {
+        task_id: container.task_id.clone(),
+        app: app_name(&model, app_id),
+        function: container.definition.name().into(),
+        gpu: container.definition.gpu(),
+        running_inputs: container.running_inputs(),
+        age_secs: now.saturating_sub(container.created_at).as_secs_f64(),
+    });
+    views.collect()
+}
+
+/// Oldest first.
+pub(crate) fn running_calls(cloud: &Cloud) -> Vec<FunctionCallView> {
+    let (model, now) = (cloud.model(), cloud.clock.now());
+    let views = model.functions.running_calls().into_iter().map(|call| FunctionCallView {
+        app: app_name(&model, &call.app_id),
+        id: call.id,
+        function: call.function_name,
+        unfinished_inputs: call.unfinished_inputs,
+        age_secs: now.saturating_sub(call.created_at).as_secs_f64(),
+    });
+    views.collect()
+}
+
+fn app_name(model: &Model, app_id: &str) -> String {
+    model.apps.get(app_id).map(|app| app.value.description.clone()).unwrap_or_default()
 }

@@ -42,7 +42,7 @@ fn its_json_is_valid_and_its_recipe_is_the_one_that_runs() {
     faults.lines().for_each(|line| drop(Fault::from_json(line).unwrap()));
     drop(serde_json::from_str::<Script>(script).unwrap());
     let recipe = std::fs::read_to_string(in_repository("recipes/pytest/tests/test_sandbox.py"));
-    assert_holds(&recipe.unwrap(), blocks("python")[0]);
+    assert_holds(&recipe.unwrap(), blocks("python")[1]);
 }
 
 #[tokio::test]

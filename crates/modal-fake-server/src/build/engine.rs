@@ -50,7 +50,6 @@ pub(crate) struct EngineState {
 
 impl Engine {
     /// Runs a command on an image as a build step is run, and returns what it changed.
-    #[expect(dead_code)]
     pub async fn run_command(
         &self,
         image: &Image,

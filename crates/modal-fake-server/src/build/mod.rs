@@ -65,6 +65,7 @@ impl Recipe {
             dockerfile_commands,
             context_files,
             build_args,
+            build_function,
             volume_mounts,
             platform,
             ..
@@ -72,17 +73,33 @@ impl Recipe {
         let own =
             (base_images, dockerfile_commands, context_files, build_args, volume_mounts, platform);
         let context = self.context.as_ref().map(|mount| &mount.checksum);
-        let all = (environment, own, context, &self.secrets, &self.registry, self.is_stock);
+        let all = (
+            environment,
+            own,
+            build_function,
+            context,
+            &self.secrets,
+            &self.registry,
+            self.is_stock,
+        );
         hex::encode(Sha256::digest(format!("{all:?}")))
     }
 }
 
 impl Build {
     pub fn start(engine: Arc<Engine>, recipe: Recipe) -> Arc<Self> {
+        Self::spawn(|build| async move { stages::build(&engine, &recipe, &build).await })
+    }
+
+    /// A build whose image comes from other work than a Dockerfile's.
+    pub fn spawn<F>(work: impl FnOnce(Arc<Self>) -> F) -> Arc<Self>
+    where
+        F: Future<Output = Result<Image, String>> + Send + 'static,
+    {
         let build = Arc::new(Self::default());
-        let running = build.clone();
+        let (running, work) = (build.clone(), work(build.clone()));
         tokio::spawn(async move {
-            let outcome = stages::build(&engine, &recipe, &running).await.map(Arc::new);
+            let outcome = work.await.map(Arc::new);
             running.0.send_modify(|progress| progress.outcome = Some(outcome));
         });
         build
@@ -113,7 +130,7 @@ impl Build {
         (log.range(old..).cloned().collect(), *logged, outcome.clone())
     }
 
-    fn log(&self, text: String) {
+    pub fn log(&self, text: String) {
         self.0.send_modify(|progress| {
             if progress.log.len() == MAX_LOG_ENTRIES {
                 progress.log.pop_front();
@@ -123,7 +140,7 @@ impl Build {
         });
     }
 
-    fn turn_slow(&self) {
+    pub fn turn_slow(&self) {
         self.0.send_modify(|progress| progress.is_slow = true);
     }
 }

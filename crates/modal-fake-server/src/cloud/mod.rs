@@ -17,6 +17,8 @@ use crate::{
     clock::Clock,
     executor::Executor,
     faults::Faults,
+    functions::{Parts, Scheduler, Sdks},
+    heartbeats::Heartbeats,
     journal::Journal,
     model::Model,
     network::{Gateway, GatewaySettings},
@@ -27,6 +29,7 @@ use crate::{
     script::Scripts,
     storage::{Contents, transfers::Transfers},
     store::Store,
+    wakeups::Wakeups,
     workspace::Workspace,
 };
 
@@ -63,6 +66,9 @@ pub(crate) struct Cloud {
     pub transfers: Arc<Transfers>,
     pub engine: Arc<Engine>,
     pub runner: Arc<Runner>,
+    pub scheduler: Arc<Scheduler>,
+    pub wakeups: Arc<Wakeups>,
+    pub heartbeats: Heartbeats,
     workspace: Arc<Mutex<Workspace>>,
 }
 
@@ -102,12 +108,24 @@ impl Cloud {
             faults: faults.clone(),
             scripts: scripts.clone(),
         });
+        let (engine, runner, wakeups) =
+            (Arc::new(engine), Arc::new(runner), Arc::<Wakeups>::default());
+        let workspace = Arc::new(Mutex::new(Workspace::new(clock.now())));
+        let scheduler = Scheduler::new(Parts {
+            clock: clock.clone(),
+            store: store.clone(),
+            faults: faults.clone(),
+            executor: executor.clone(),
+            gateway: gateway.clone(),
+            runner: runner.clone(),
+            workspace: workspace.clone(),
+            wakeups: wakeups.clone(),
+            sdks: Sdks::new(engine.clone(), settings.image_cache.clone()),
+        });
         Arc::new(Self {
-            workspace: Arc::new(Mutex::new(Workspace::new(clock.now()))),
+            heartbeats: Heartbeats::new(clock.clone()),
             journal: Journal::new(settings.is_journal_off),
             transfers: Transfers::new(contents.clone()).into(),
-            engine: engine.into(),
-            runner: runner.into(),
             notices,
             replay: Replay::default(),
             settings,
@@ -120,6 +138,11 @@ impl Cloud {
             executor,
             gateway,
             contents,
+            engine,
+            runner,
+            scheduler,
+            wakeups,
+            workspace,
         })
     }
 
@@ -143,6 +166,9 @@ impl Cloud {
         };
         stopping.await;
         self.gateway.reset().await;
+        self.scheduler.reset().await;
+        self.heartbeats.clear();
+        self.wakeups.wake_all();
         self.contents.clear();
         self.replay.clear();
         self.journal.clear();

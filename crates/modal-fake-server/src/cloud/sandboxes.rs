@@ -71,7 +71,7 @@ impl Cloud {
             Owner::Sandbox(id) => {
                 ShareRequest::new(&self.model().sandboxes.get(id)?.definition, definition)?
             }
-            Owner::Function(_) => None,
+            Owner::Function(_) | Owner::Build(_) => None,
         };
         task.main.network().add_sidecar(name, definition.network_access.as_ref()).await?;
         task.add_sidecar(spec, share).await

@@ -23,13 +23,29 @@ const REPEATABLE: &[&str] = &[
     "TaskExecWait",
 ];
 const RESUMABLE: &str = "TaskExecStdioRead";
+/// The like for Functions, Queues and Dicts.
+const OF_FUNCTIONS: &[&str] = &[
+    "{AppCreate,AppPublish,AppGetLayout}",
+    "{FunctionPrecreate,FunctionCreate,ClassCreate}",
+    "{FunctionGet,ClassGet,FunctionBindParams}",
+    "{FunctionMap,FunctionPutInputs,FunctionCallCancel}",
+    "FunctionGetOutputs",
+    "FunctionGetInputs",
+    "{FunctionPutOutputs,FunctionCallPutDataOut}",
+    "Attempt*",
+    "BlobGet",
+    "{QueueGetOrCreate,QueuePut,QueueGet}",
+    "{DictGetOrCreate,DictUpdate,DictGet,DictPop}",
+    GENERATOR,
+];
+const GENERATOR: &str = "FunctionCallGetDataOut";
 
 /// Each kind of call gets one early fault, for short tests, and one that recurs, for long ones.
 /// They are too far apart to use up a client's retries.
 pub(super) fn mix(seed: u64) -> Vec<Fault> {
     let mut random = Rng::with_seed(seed);
     let mut faults = Vec::new();
-    for &method in REPEATABLE.iter().chain([&RESUMABLE]) {
+    for &method in REPEATABLE.iter().chain([&RESUMABLE]).chain(OF_FUNCTIONS) {
         faults.push(mishap(&mut random, method).skip(random.u64(0..3)).times(1));
         faults.push(mishap(&mut random, method).every(random.u64(10..30)));
     }
@@ -37,7 +53,7 @@ pub(super) fn mix(seed: u64) -> Vec<Fault> {
 }
 
 fn mishap(random: &mut Rng, method: &str) -> Fault {
-    if method == RESUMABLE {
+    if [RESUMABLE, GENERATOR].contains(&method) {
         let most = 1 << random.u32(0..12);
         return Fault::cut_stream(method, random.u64(1..=most));
     }

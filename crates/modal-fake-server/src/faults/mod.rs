@@ -123,6 +123,31 @@ pub enum FaultKind {
     TimeoutKillsChildren {},
     /// Kills only a command's first process at its timeout, as is the default.
     TimeoutSparesChildren {},
+    /// Interrupts a Function's container that long, by the fake's clock, after it starts an input.
+    /// Its exit hooks run, and its inputs go to another container. `function` is the name of the
+    /// one Function or class to strike.
+    Preempt {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        function: Option<String>,
+        #[serde(default)]
+        after_ms: u64,
+    },
+    /// Like `Preempt`, but the container is killed, so no exit hook runs.
+    Crash {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        function: Option<String>,
+        #[serde(default)]
+        after_ms: u64,
+    },
+    /// Like `Crash`, and the log and the caller are told that memory ran out.
+    OutOfMemory {
+        #[serde(skip_serializing_if = "Option::is_none")]
+        function: Option<String>,
+        #[serde(default)]
+        after_ms: u64,
+    },
+    /// Tells whoever looks a Function up to send its single calls to the input plane.
+    InputPlane {},
 }
 
 impl Fault {

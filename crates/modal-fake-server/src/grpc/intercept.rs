@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
 use super::{
-    Access, Call, Method, Replies,
+    Access, Call, Connection, Method, Peer, Replies,
     method::{Nature, Reply},
 };
 use crate::{
@@ -33,7 +33,7 @@ enum Refusal {
 pub(super) async fn call(
     cloud: Arc<Cloud>,
     method: &'static Method,
-    connection: CancellationToken,
+    connection: Arc<Connection>,
     request: Request<Streaming<Bytes>>,
 ) -> Result<Response<Replies<Bytes>>, Status> {
     let attempt = header(request.metadata(), "x-retry-attempt").parse().unwrap_or_default();
@@ -56,7 +56,7 @@ pub(super) async fn call(
 async fn answer(
     cloud: Arc<Cloud>,
     method: &'static Method,
-    connection: CancellationToken,
+    connection: Arc<Connection>,
     request: Request<Streaming<Bytes>>,
     recorder: &Recorder,
 ) -> Result<Reply, Status> {
@@ -71,7 +71,7 @@ async fn answer(
     );
     if let Some(refusal) = faults.fire_on(name, refusal_of) {
         pause(before).await;
-        return Err(refuse(refusal, &cloud, &connection).await);
+        return Err(refuse(refusal, &cloud, &connection.closed).await);
     }
 
     let call = Call {
@@ -79,6 +79,7 @@ async fn answer(
         method: name,
         backend: method.backend,
         headers,
+        connection,
         bearer: String::new(),
     };
     let work = async move {
@@ -111,15 +112,20 @@ async fn handle(
 ) -> Result<Reply, Status> {
     let cloud = call.cloud.clone();
     client_version::check_supported(&call.headers)?;
-    match method.access {
-        Access::Router => call.bearer = cloud.auth.check_router_token(&call.headers)?,
-        _ => cloud.auth.check_token_pair(&call.headers)?,
+    match (method.access, &call.connection.peer) {
+        (Access::Router, _) => call.bearer = cloud.auth.check_router_token(&call.headers)?,
+        (_, Peer::Client(_)) => cloud.auth.check_token_pair(&call.headers)?,
+        (Access::AnyContainer, _) | (_, Peer::Container { is_restricted: false, .. }) => {}
+        _ => {
+            let message =
+                format!("A Function with restrict_modal_access cannot use {}", method.name);
+            return Err(Status::permission_denied(message));
+        }
     }
     if method.access == Access::AuthToken {
         cloud.auth.check_auth_token(&call.headers)?;
     }
-    if method.nature != Nature::WritesOnce || cloud.faults.fires(FaultKind::IgnoreIdempotencyKey {})
-    {
+    if !method.is_once || cloud.faults.fires(FaultKind::IgnoreIdempotencyKey {}) {
         return (method.handler)(call, first, rest).await;
     }
     let key = call.header("x-idempotency-key").to_owned();

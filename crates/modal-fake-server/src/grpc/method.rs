@@ -11,7 +11,7 @@ use futures_util::{
 use prost::{Message, Name};
 use tonic::{Status, metadata::MetadataMap};
 
-use super::cut;
+use super::{Connection, cut};
 use crate::{auth::header, cloud::Cloud, ids::Backend};
 
 pub(crate) type Replies<T> = BoxStream<'static, Result<T, Status>>;
@@ -33,6 +33,7 @@ pub(crate) struct Call {
     /// The backend whose sandboxes the method knows. `None` for both.
     pub backend: Option<Backend>,
     pub headers: MetadataMap,
+    pub connection: Arc<Connection>,
     /// On the router, the task that the caller's token is for.
     pub bearer: String,
 }
@@ -40,21 +41,22 @@ pub(crate) struct Call {
 /// The credential that a method needs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
+    /// A Function's container needs none, unless it has `restrict_modal_access`.
     TokenPair,
+    /// Like `TokenPair`, and open to a restricted container too.
+    AnyContainer,
     /// The token pair, and a token from `AuthTokenGet`.
     AuthToken,
     Router,
 }
 
-/// What becomes of a call that its client gives up or repeats.
+/// What becomes of a call that its client gives up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Nature {
     /// It reads or waits, and stops with its client.
     Reads,
     /// It changes something, and runs to its end regardless.
     Writes,
-    /// Like `Writes`, and a retry gets the first reply.
-    WritesOnce,
 }
 
 pub(crate) struct Method {
@@ -62,6 +64,8 @@ pub(crate) struct Method {
     pub access: Access,
     pub(super) backend: Option<Backend>,
     pub(super) nature: Nature,
+    /// Whether a retry gets the first reply.
+    pub(super) is_once: bool,
     /// The full name of the request's type.
     pub(super) request: String,
     pub(super) handler: Handler,
@@ -153,7 +157,7 @@ impl Method {
 
     /// A retry with the same idempotency key gets the first reply.
     pub fn once(self) -> Self {
-        Self { nature: Nature::WritesOnce, ..self }
+        Self { is_once: true, ..self }
     }
 
     /// It knows only this backend's sandboxes.
@@ -176,6 +180,7 @@ impl Method {
         Self {
             name,
             access,
+            is_once: false,
             backend: None,
             nature,
             request: Q::full_name(),

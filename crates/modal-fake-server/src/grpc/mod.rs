@@ -3,15 +3,16 @@
 //! Every method takes the same path, as plain bytes, so faults and the journal are written once.
 
 mod codec;
+mod connection;
 mod cut;
 mod intercept;
 mod method;
 
 use std::sync::Arc;
 
+pub(crate) use connection::{Connection, Peer};
 use http_body::Body;
 pub(crate) use method::{Access, Call, Method, Payload, Replies};
-use tokio_util::sync::CancellationToken;
 use tonic::{Status, server::Grpc};
 
 use crate::{Code, cloud::Cloud};
@@ -19,11 +20,11 @@ use crate::{Code, cloud::Cloud};
 /// What Modal's JS SDK allows.
 const MAX_MESSAGE_BYTES: usize = 100 << 20;
 
-/// Answers one call with the method that `find` gives. Cancelling `connection` closes it.
+/// Answers one call with the method that `find` gives.
 pub(crate) async fn serve<B>(
     cloud: Arc<Cloud>,
     find: fn(&str) -> Option<&'static Method>,
-    connection: CancellationToken,
+    connection: Arc<Connection>,
     request: http::Request<B>,
 ) -> http::Response<tonic::body::Body>
 where

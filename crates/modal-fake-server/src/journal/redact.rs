@@ -1,19 +1,13 @@
 //! Turns a request into JSON that is safe to show.
 
-use std::{
-    hash::{BuildHasher, RandomState},
-    sync::LazyLock,
-};
+use std::hash::{BuildHasher, RandomState};
 
 use bytes::Bytes;
-use prost_reflect::{DescriptorPool, DynamicMessage, FieldDescriptor, Kind, Value as Field};
+use prost_reflect::{DynamicMessage, FieldDescriptor, Kind, Value as Field};
 use serde_json::{Map, Value, json};
 
 use super::visible::is_visible;
-use crate::build::Quotes;
-
-pub(super) static SCHEMA: LazyLock<DescriptorPool> =
-    LazyLock::new(|| DescriptorPool::decode(modal_proto::FILE_DESCRIPTOR_SET).unwrap_or_default());
+use crate::{build::Quotes, schema::SCHEMA};
 
 /// Decodes a message of the type with this full name. It gives null for other bytes.
 pub(super) fn to_json(message: &str, bytes: Bytes, marks: &RandomState) -> Value {
@@ -54,6 +48,10 @@ fn value(field: &FieldDescriptor, content: &Field, marks: &RandomState) -> Value
         },
         Field::Message(it) => object(it, marks),
         Field::List(items) if field.name() == "dockerfile_commands" => dockerfile(items, marks),
+        // A map sends a thousand of these with each poll.
+        Field::List(items) if field.name() == "input_jwts" => {
+            format!("<{} tokens>", items.len()).into()
+        }
         Field::List(items) => items.iter().map(|item| value(field, item, marks)).collect(),
         Field::Map(entries) => (entries.iter())
             .map(|(key, item)| (key.as_str().unwrap_or_default(), value(field, item, marks)))

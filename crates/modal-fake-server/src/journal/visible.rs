@@ -23,6 +23,9 @@ const EVERYWHERE: &[&str] = &[
     // Networks.
     "allowed_cidrs", "allowed_domains", "cidrs", "custom_domain", "domain", "domains",
     "ephemeral_secret_ref", "inbound_cidr_allowlist",
+    // Functions.
+    "cron_string", "function_name", "method_name", "module_name", "object_tag", "routing_region",
+    "timezone",
     // Queries.
     "page_token", "required_keys", "search_text",
 ];
@@ -41,7 +44,7 @@ pub(super) fn is_visible(field: &FieldDescriptor) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::journal::redact::SCHEMA;
+    use crate::schema::SCHEMA;
 
     #[test]
     fn each_listed_name_is_a_field() {

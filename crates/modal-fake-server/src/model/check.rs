@@ -87,17 +87,22 @@ pub(crate) fn cidr(text: &str) -> Result<IpNet, Status> {
     parsed.map_err(|_| Status::invalid_argument(format!("Invalid CIDR: {text}")))
 }
 
+pub(crate) fn volume_mounts(mounts: &[api::VolumeMount]) -> Result<(), Status> {
+    let mut paths = HashSet::new();
+    for path in mounts.iter().map(|mount| &mount.mount_path) {
+        mount_point(path)?;
+        require(paths.insert(path), || format!("Two volumes are mounted at {path}"))?;
+    }
+    Ok(())
+}
+
 /// Checks what holds for a sidecar as for a sandbox.
 pub(crate) fn container(definition: &api::Sandbox) -> Result<(), Status> {
     argv(&definition.entrypoint_args)?;
     if !definition.workdir().is_empty() {
         absolute("workdir", definition.workdir())?;
     }
-    let mut paths = HashSet::new();
-    for path in definition.volume_mounts.iter().map(|mount| &mount.mount_path) {
-        mount_point(path)?;
-        require(paths.insert(path), || format!("Two volumes are mounted at {path}"))?;
-    }
+    volume_mounts(&definition.volume_mounts)?;
     match definition.cloud_bucket_mounts.is_empty() {
         true => Ok(()),
         false => Err(Status::unimplemented("modal-fake-server does not mount cloud buckets")),

@@ -1,16 +1,22 @@
 //! The workspace's objects, and Modal's rules for them. Nothing here does I/O or reads a clock.
 
 pub(crate) mod check;
+mod dict;
+pub(crate) mod functions;
 mod images;
 pub(crate) mod memory;
+mod queue;
 mod registry;
 mod sandboxes;
 pub(crate) mod unenforced;
 
 use std::collections::BTreeMap;
 
+pub(crate) use dict::Dict;
+use functions::Functions;
 pub(crate) use images::Images;
 use modal_proto::api::{self, AppState, VolumeFsVersion, secret_source::Source};
+pub(crate) use queue::Queue;
 pub(crate) use registry::{Record, Registry};
 pub(crate) use sandboxes::{Ending, Sandbox, Sandboxes, Tags, tags_from, tags_to};
 use tonic::Status;
@@ -29,6 +35,9 @@ pub(crate) struct Model {
     pub volumes: Registry<VolumeFsVersion>,
     pub images: Images,
     pub sandboxes: Sandboxes,
+    pub functions: Functions,
+    pub queues: Registry<Queue>,
+    pub dicts: Registry<Dict>,
 }
 
 #[derive(Debug, Clone)]
@@ -48,22 +57,23 @@ pub(crate) struct App {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Owner {
     Sandbox(String),
-    #[expect(dead_code, reason = "no Function is served yet")]
     Function(String),
+    /// The Function of `run_function`, whose output belongs to a build and not to its App.
+    Build(String),
 }
 
 impl Owner {
     pub fn sandbox_id(&self) -> Option<&str> {
         match self {
             Self::Sandbox(id) => Some(id),
-            Self::Function(_) => None,
+            Self::Function(_) | Self::Build(_) => None,
         }
     }
 
     pub fn function_id(&self) -> Option<&str> {
         match self {
             Self::Sandbox(_) => None,
-            Self::Function(id) => Some(id),
+            Self::Function(id) | Self::Build(id) => Some(id),
         }
     }
 }
@@ -78,6 +88,9 @@ impl Model {
             volumes: Registry::new("Volume", "vo"),
             images: Images::default(),
             sandboxes: Sandboxes::default(),
+            functions: Functions::default(),
+            queues: Registry::new("Queue", "qu"),
+            dicts: Registry::new("Dict", "di"),
         }
     }
 
@@ -106,7 +119,12 @@ impl Model {
             return Err(Status::failed_precondition("The default environment cannot be deleted"));
         }
         self.environments.remove(&name);
+        for app in self.apps.all_in(&name) {
+            self.functions.stop_app(&app.id);
+        }
         self.apps.remove_environment(&name);
+        self.queues.remove_environment(&name);
+        self.dicts.remove_environment(&name);
         self.secrets.remove_environment(&name);
         self.volumes.remove_environment(&name);
         self.images.published.retain(|key, _| key.0 != name);
@@ -130,12 +148,13 @@ impl Model {
         }
     }
 
-    /// Marks an App as stopped, and frees its name.
+    /// Marks an App as stopped, frees its name and retires its Functions.
     pub fn stop_app(&mut self, id: &str, now: Time) -> Result<(), Status> {
         let app = &mut self.apps.get_mut(id)?.value;
         app.state = AppState::Stopped;
         app.stopped_at.get_or_insert(now);
         self.apps.release_name(id);
+        self.functions.stop_app(id);
         Ok(())
     }
 

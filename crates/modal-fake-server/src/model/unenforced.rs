@@ -2,7 +2,7 @@
 
 use modal_proto::api;
 
-use super::sandboxes::has_option;
+use super::{functions::Definition, sandboxes::has_option};
 
 pub(crate) const ENCRYPTION_KEY: &str =
     "snapshots are not encrypted here, so any key opens them, and so does none";
@@ -44,6 +44,18 @@ pub(crate) fn of_sandbox(definition: &api::Sandbox) -> impl Iterator<Item = &'st
             definition.include_oidc_identity_token,
             "no service accepts the identity token of a sandbox here",
         ),
+    ]
+    .into_iter()
+    .filter_map(|(applies, notice)| applies.then_some(notice))
+}
+
+/// The notices for a Function's settings.
+pub(crate) fn of_function(definition: &Definition) -> impl Iterator<Item = &'static str> + use<> {
+    let resources = definition.spec.resources.clone().unwrap_or_default();
+    let has_limit = resources.memory_mb_max > 0 || resources.milli_cpu_max > 0;
+    [
+        (definition.gpu().is_some(), "a Function asks for a GPU, and gets none here"),
+        (has_limit, "limits on a Function's CPU and memory are not enforced here"),
     ]
     .into_iter()
     .filter_map(|(applies, notice)| applies.then_some(notice))

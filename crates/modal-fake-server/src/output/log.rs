@@ -166,7 +166,7 @@ impl Log {
 }
 
 impl LogWriter {
-    pub(super) fn write(&self, bytes: &[u8]) {
+    pub fn write(&self, bytes: &[u8]) {
         let mut text = self.held_back.lock();
         text.extend_from_slice(bytes);
         let whole = whole_characters(&text);

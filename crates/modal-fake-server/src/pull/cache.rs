@@ -48,13 +48,13 @@ pub struct Pruned {
 
 /// A layer's place in the cache, safe from pruning for as long as this is held.
 #[derive(Debug)]
-pub(super) struct Slot {
+pub(crate) struct Slot {
     path: PathBuf,
     _in_use: File,
 }
 
 /// The sole right to fill a slot.
-pub(super) struct Draft {
+pub(crate) struct Draft {
     slot: PathBuf,
     turn: File,
 }
@@ -105,7 +105,7 @@ impl ImageCache {
     }
 
     /// Blocks while another server unpacks this layer. The draft is `None` if it is whole.
-    pub(super) fn claim(
+    pub(crate) fn claim(
         &self,
         digest: &Digest,
         keeps_owners: bool,
@@ -180,6 +180,11 @@ impl ImageCache {
 impl Slot {
     pub fn changes(&self) -> PathBuf {
         self.path.join(WHOLE)
+    }
+
+    /// Where its draft's files are once it is finished.
+    pub fn files(&self) -> PathBuf {
+        self.changes().join("0")
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) struct Blob {
 /// Checked, since it comes from a registry and becomes a file's name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub(super) struct Digest(String);
+pub(crate) struct Digest(String);
 
 /// The `config` of an image's configuration, in which any field may be null.
 #[derive(Debug, Default, Serialize, Deserialize)]

@@ -10,11 +10,13 @@ mod session;
 use std::{collections::HashMap, os::unix::fs::symlink, sync::Arc};
 
 use anyhow::{Context, Result};
-use cache::{Draft, Slot};
+use cache::Draft;
+pub(crate) use cache::Slot;
 pub use cache::{ImageCache, Pruned};
 use failure::Failure;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use manifest::{Blob, Digest, Manifest};
+pub(crate) use manifest::Digest;
+use manifest::{Blob, Manifest};
 use parking_lot::Mutex;
 use registry::Repository;
 pub(crate) use session::Login;

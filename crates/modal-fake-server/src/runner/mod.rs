@@ -17,7 +17,7 @@ use std::{collections::HashMap, sync::Arc};
 
 pub(crate) use exec::{Exec, ExecEnd, Launch, Output};
 use futures_util::future::join_all;
-pub(crate) use guest::{Guest, GuestNetwork, GuestSpec, MAIN, handles};
+pub(crate) use guest::{Guest, GuestNetwork, GuestSpec, MAIN, copy_in, handles};
 use parking_lot::Mutex;
 pub(crate) use stdin::evicted;
 pub(crate) use task::{Task, TaskEnd, TaskSpec};
@@ -106,7 +106,6 @@ impl Runner {
     }
 
     /// Forgets a task that has ended.
-    #[expect(dead_code, reason = "no Function is served yet")]
     pub fn remove(&self, id: &str) {
         self.table.lock().all.remove(id);
     }

@@ -90,6 +90,7 @@ struct Members {
 
 impl Task {
     pub(super) fn new(host: Arc<Host>, spec: TaskSpec, log: &Arc<Log>) -> Arc<Self> {
+        let is_logged = !matches!(spec.owner, Owner::Build(_));
         let log = [FileDescriptor::Stdout, FileDescriptor::Stderr].map(|stream| {
             log.writer(Origin { task_id: spec.id.clone(), owner: spec.owner.clone(), stream })
         });
@@ -103,7 +104,7 @@ impl Task {
             owner: spec.owner,
             app_id: spec.app_id,
             environment: spec.environment,
-            main: Guest::new(host.clone(), spec.main, Some(log)),
+            main: Guest::new(host.clone(), spec.main, is_logged.then_some(log)),
             activity: Activity::new(host.clock.clone()),
             events: Events::new(host.clock.clone()),
             ready_at: Latch::default(),

@@ -5,6 +5,7 @@ mod router;
 
 use std::{collections::BTreeMap, sync::LazyLock, time::Duration};
 
+pub(crate) use control::WEB_PATH;
 use tonic::Status;
 
 use crate::{grpc::Method, runner::Task};
@@ -48,4 +49,14 @@ async fn hold<T>(secs: f32, work: impl Future<Output = T>) -> Option<T> {
 
 fn hold_time(secs: f32) -> Duration {
     Duration::try_from_secs_f32(secs.clamp(0.0, MAX_HOLD.as_secs_f32())).unwrap_or_default()
+}
+
+/// The form in which clients get a position in a stream.
+fn entry_id(position: u64) -> String {
+    format!("{position}-0")
+}
+
+/// The position in an entry id. An empty one is the start.
+fn position(entry_id: &str) -> u64 {
+    entry_id.split('-').next().and_then(|number| number.parse().ok()).unwrap_or_default()
 }

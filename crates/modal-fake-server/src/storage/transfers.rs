@@ -8,6 +8,7 @@ use std::{
     io,
     ops::Range,
     os::unix::fs::{FileExt, MetadataExt},
+    path::PathBuf,
     sync::{Arc, Weak},
     time::{Duration, SystemTime},
 };
@@ -22,12 +23,14 @@ use axum::{
 };
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
+use tokio_util::io::ReaderStream;
 
 use super::{BLOCK_BYTES, Contents, Volume, blocking};
 use crate::ids;
 
 /// How long a download's URLs work, in real time.
 const DOWNLOAD_LIFETIME: Duration = Duration::from_secs(600);
+const BLOB_READ_BYTES: usize = 1 << 20;
 
 type Refusal = (StatusCode, String);
 
@@ -59,6 +62,7 @@ pub(crate) struct Download {
 pub(crate) fn routes() -> Router<Arc<Transfers>> {
     Router::new()
         .route("/uploads/{id}", put(upload))
+        .route("/blobs/{id}", get(download_blob))
         .route("/downloads/{id}/{block}", get(download))
 }
 
@@ -78,6 +82,15 @@ impl Transfers {
     /// The hash that the blob was declared with.
     pub fn hash_of(&self, blob_id: &str) -> Option<String> {
         Some(self.uploads.lock().get(blob_id)?.sha256_hex.clone())
+    }
+
+    /// Where to get a blob that has been uploaded.
+    pub fn blob_url(&self, base_url: &str, blob_id: &str) -> Option<String> {
+        self.blob_path(blob_id).map(|_| format!("{base_url}/blobs/{blob_id}"))
+    }
+
+    fn blob_path(&self, blob_id: &str) -> Option<PathBuf> {
+        self.contents.require(&self.hash_of(blob_id)?, blob_id).ok()
     }
 
     /// Returns a URL for each block of the range.
@@ -166,6 +179,17 @@ fn blocks(range: &Range<u64>) -> Range<u64> {
 fn version_of(file: &File) -> io::Result<(u64, SystemTime)> {
     let found = file.metadata()?;
     Ok((found.ino(), found.modified()?))
+}
+
+async fn download_blob(
+    State(transfers): State<Arc<Transfers>>,
+    Path(id): Path<String>,
+) -> Result<impl IntoResponse, Refusal> {
+    let path = transfers.blob_path(&id).ok_or_else(unknown)?;
+    let file = tokio::fs::File::open(path).await.map_err(broken)?;
+    let length = file.metadata().await.map_err(broken)?.len();
+    let body = Body::from_stream(ReaderStream::with_capacity(file, BLOB_READ_BYTES));
+    Ok(([(header::CONTENT_LENGTH, length)], body))
 }
 
 fn unknown() -> Refusal {

@@ -10,6 +10,7 @@ mod commands;
 mod dockerfiles;
 mod faults;
 mod fidelity;
+mod functions;
 mod fuzz;
 mod host_images;
 mod isolation;

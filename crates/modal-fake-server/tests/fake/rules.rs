@@ -165,6 +165,6 @@ async fn an_ended_sandbox_is_readable_and_unchangeable() {
 #[tokio::test]
 async fn a_method_that_is_not_served_is_named() {
     let (_fake, wire) = scripted().await;
-    let (code, complaint) = refusal(wire.call::<()>("FunctionCreate", ()).await);
-    assert!(code == Code::Unimplemented && complaint.contains("FunctionCreate"));
+    let (code, complaint) = refusal(wire.call::<()>("ContainerCheckpoint", ()).await);
+    assert!(code == Code::Unimplemented && complaint.contains("ContainerCheckpoint"));
 }

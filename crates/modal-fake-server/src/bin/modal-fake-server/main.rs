@@ -14,7 +14,7 @@ use modal_fake_server::{Commands, FakeModal, Fault, ImageCache, Images, Setup};
 /// As `env` and `timeout` report a failure of their own.
 const OUR_FAILURE: u8 = 125;
 
-/// A local fake of Modal's sandbox API, for tests in any language.
+/// A local fake of Modal, with its sandboxes and Functions, for tests in any language.
 #[derive(Parser)]
 #[command(version)]
 enum Cli {
@@ -24,7 +24,7 @@ enum Cli {
     Run {
         #[command(flatten)]
         options: Options,
-        /// Exit with 1 if the command succeeds but leaves a sandbox running
+        /// Exit with 1 if the command succeeds but leaves a sandbox or a Function call running
         #[arg(long)]
         fail_on_leak: bool,
         /// The command, which gets the variables

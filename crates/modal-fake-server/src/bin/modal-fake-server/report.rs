@@ -1,9 +1,9 @@
-//! What the program says at its end: the chaos that struck, and the sandboxes that were left.
+//! What the program says at its end: the chaos that struck, and what was left running.
 
 use std::io::{self, Write};
 
 use anyhow::Result;
-use modal_fake_server::{FaultReport, SandboxView};
+use modal_fake_server::{FaultReport, FunctionCallView, SandboxView};
 
 /// Modal's prices for sandboxes in US dollars, and what it reserves where nothing is asked for.
 const PRICES_AS_OF: &str = "August 2026";
@@ -29,18 +29,33 @@ pub fn chaos(seed: u64, fired: &[FaultReport]) -> Result<String> {
 
 pub fn leaks(sandboxes: &[SandboxView]) -> String {
     let left = count(sandboxes.len() as u64, "sandbox", "sandboxes");
-    let mut text = format!("the command left {left} running");
-    for sandbox in sandboxes.iter().take(MAX_LEAKS_LISTED) {
-        text += &format!("\n  {}", describe(sandbox));
-    }
-    if sandboxes.len() > MAX_LEAKS_LISTED {
-        text += &format!("\n  and {} more", sandboxes.len() - MAX_LEAKS_LISTED);
-    }
+    let text = list(&left, sandboxes, describe);
     let total: f64 = sandboxes.iter().map(cost).sum();
     format!(
         "{text}\nOn Modal, running out that time would cost at least ${total:.4} \
          (reserved CPU and memory only, at the prices of {PRICES_AS_OF})."
     )
+}
+
+pub fn running_calls(calls: &[FunctionCallView]) -> String {
+    list(&count(calls.len() as u64, "Function call", "Function calls"), calls, |call| {
+        let inputs = count(call.unfinished_inputs as u64, "input", "inputs");
+        format!(
+            "{}  {inputs} unfinished  app {:?}  function {:?}",
+            call.id, call.app, call.function
+        )
+    })
+}
+
+fn list<T>(what: &str, leaks: &[T], describe: impl Fn(&T) -> String) -> String {
+    let mut text = format!("the command left {what} running");
+    for leak in leaks.iter().take(MAX_LEAKS_LISTED) {
+        text += &format!("\n  {}", describe(leak));
+    }
+    if leaks.len() > MAX_LEAKS_LISTED {
+        text += &format!("\n  and {} more", leaks.len() - MAX_LEAKS_LISTED);
+    }
+    text
 }
 
 fn describe(sandbox: &SandboxView) -> String {

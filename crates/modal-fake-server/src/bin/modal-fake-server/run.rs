@@ -30,7 +30,11 @@ pub async fn run(options: Options, fail_on_leak: bool, command: &[OsString]) -> 
     if !leaks.is_empty() {
         report::say(&report::leaks(&leaks));
     }
-    Ok(status.max(u8::from(fail_on_leak && !leaks.is_empty())).into())
+    let calls = fake.running_function_calls();
+    if !calls.is_empty() {
+        report::say(&report::running_calls(&calls));
+    }
+    Ok(status.max(u8::from(fail_on_leak && !(leaks.is_empty() && calls.is_empty()))).into())
 }
 
 /// Runs the command to its end and passes signals on, since it may need the server to clean up.

@@ -12,7 +12,8 @@ use crate::{
     modes::Commands,
 };
 
-async fn copy_in(container: &Container, source: &File) -> io::Result<()> {
+/// Copies a directory of the host over the container's root.
+pub(crate) async fn copy_in(container: &Container, source: &File) -> io::Result<()> {
     let import = Import { sources: vec![".".into()], destination: "/".into(), ..Import::default() };
     let (program, env) = (Program::Copy(import), Variables::new());
     let command =

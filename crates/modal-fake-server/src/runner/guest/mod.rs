@@ -9,6 +9,7 @@ mod volumes;
 
 use std::{collections::HashMap, io, sync::Arc};
 
+pub(crate) use files::copy_in;
 use modal_proto::api::PtyInfo;
 use parking_lot::Mutex;
 use rustix::process::Signal;

@@ -12,7 +12,6 @@ const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
 
 impl Guest {
     /// Commits its changes to one volume, or to all of them.
-    #[expect(dead_code, reason = "no Function is served yet")]
     pub async fn commit_volumes(&self, only: Option<&str>) -> Result<(), Status> {
         let volumes = match &*self.state.lock().await {
             State::Running(running) => chosen(&running.volumes, only)?,

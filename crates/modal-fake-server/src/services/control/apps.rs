@@ -1,13 +1,20 @@
 //! Apps.
 
+use std::{sync::Arc, time::Duration};
+
 use modal_proto::api::{self, AppState, app_list_response::AppListItem};
+use tonic::Status;
 
 use super::WORKSPACE;
 use crate::{
+    cloud::Cloud,
     grpc::{Call, Method},
-    model::{App, Ending, Record},
+    model::{App, Record},
     services::Reply,
 };
+
+/// Three of the heartbeats that a client sends for the App that it runs.
+const CLIENT_PATIENCE: Duration = Duration::from_secs(45);
 
 pub(super) fn methods() -> Vec<Method> {
     vec![
@@ -18,7 +25,7 @@ pub(super) fn methods() -> Vec<Method> {
         Method::writes("AppGetOrCreate", get_or_create).once(),
         Method::reads("AppHeartbeat", heartbeat),
         Method::reads("AppList", list),
-        Method::writes("AppPublish", publish),
+        Method::writes("AppPublish", publish).once(),
         Method::writes("AppSetTags", set_tags),
         Method::writes("AppStop", stop),
     ]
@@ -54,20 +61,33 @@ async fn create(call: Call, request: api::AppCreateRequest) -> Reply<api::AppCre
 }
 
 async fn publish(call: Call, request: api::AppPublishRequest) -> Reply<api::AppPublishResponse> {
-    let mut model = call.cloud.model();
-    model.live_app(&request.app_id)?;
-    if request.app_state() == AppState::Deployed {
-        model.apps.rename(&request.app_id, &request.name)?;
+    if request.staged {
+        return Err(Status::unimplemented("modal-fake-server does not serve staged deployments"));
     }
-    model.apps.get_mut(&request.app_id)?.value.state = request.app_state();
-    Ok(api::AppPublishResponse {
-        url: call.cloud.url.clone(),
-        deployed_at: call.cloud.clock.now().as_secs_f64(),
-    })
+    // Before the new containers start, since the client ends those that are older than this.
+    let deployed_at = call.cloud.clock.now().as_secs_f64();
+    call.cloud.scheduler.update_workspace(|workspace| {
+        let (model, state) = (&mut workspace.model, request.app_state());
+        model.live_app(&request.app_id)?;
+        if state == AppState::Deployed {
+            model.apps.rename(&request.app_id, &request.name)?;
+        }
+        model.functions.publish(&request)?;
+        if state != AppState::Unspecified {
+            model.apps.get_mut(&request.app_id)?.value.state = state;
+        }
+        Ok::<_, Status>(())
+    })?;
+    Ok(api::AppPublishResponse { url: call.cloud.url.clone(), deployed_at })
 }
 
 async fn heartbeat(call: Call, request: api::AppHeartbeatRequest) -> Reply<()> {
-    call.cloud.model().apps.get(&request.app_id).map(drop)
+    call.cloud.model().apps.get(&request.app_id)?;
+    let (cloud, app_id) = (call.cloud.clone(), request.app_id.clone());
+    let on_death = async move { drop(lose_client(&cloud, &app_id).await) };
+    let closed = call.connection.closed.clone();
+    call.cloud.heartbeats.record(&request.app_id, closed, CLIENT_PATIENCE, on_death);
+    Ok(())
 }
 
 /// Tags only break down the bill, so the journal is all that keeps them.
@@ -76,17 +96,25 @@ async fn set_tags(call: Call, request: api::AppSetTagsRequest) -> Reply<()> {
 }
 
 async fn disconnect(call: Call, request: api::AppClientDisconnectRequest) -> Reply<()> {
-    let state = call.cloud.model().apps.get(&request.app_id)?.value.state;
+    lose_client(&call.cloud, &request.app_id).await
+}
+
+/// A deployed App needs no client, and a detached one finishes its calls.
+async fn lose_client(cloud: &Arc<Cloud>, app_id: &str) -> Reply<()> {
+    let state = cloud.model().apps.get(app_id)?.value.state;
     match state {
-        AppState::Deployed | AppState::Detached => Ok(()),
-        _ => stop(call, api::AppStopRequest { app_id: request.app_id }).await,
+        AppState::Deployed | AppState::DetachedDisconnected => Ok(()),
+        AppState::Detached => cloud.scheduler.update_workspace(|workspace| {
+            workspace.model.apps.get_mut(app_id)?.value.state = AppState::DetachedDisconnected;
+            workspace.model.functions.abandon_app(app_id);
+            Ok(())
+        }),
+        _ => cloud.scheduler.stop_app(app_id).await,
     }
 }
 
 async fn stop(call: Call, request: api::AppStopRequest) -> Reply<()> {
-    call.cloud.model().stop_app(&request.app_id, call.cloud.clock.now())?;
-    call.cloud.runner.stop_where(|task| task.app_id == request.app_id, Ending::AppStopped).await;
-    Ok(())
+    call.cloud.scheduler.stop_app(&request.app_id).await
 }
 
 async fn by_name(

@@ -41,7 +41,14 @@ async fn get_or_create(
             .filter(|_| !request.force_build && !request.ignore_cache);
         let known = cached.as_ref().and_then(|(_, build)| build.outcome());
         let start = || {
-            let build = Build::start(call.cloud.engine.clone(), recipe);
+            let (scheduler, function_id) =
+                (call.cloud.scheduler.clone(), request.build_function_id);
+            let build = match recipe.image.build_function.clone() {
+                Some(api::BuildFunction { input, .. }) => Build::spawn(|build| {
+                    scheduler.run_function(function_id, input.unwrap_or_default(), build)
+                }),
+                None => Build::start(call.cloud.engine.clone(), recipe),
+            };
             (workspace.add_build(digest, build.clone()), build)
         };
         (known, cached.unwrap_or_else(start))

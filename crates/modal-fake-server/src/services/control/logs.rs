@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use modal_proto::api::{self, FileDescriptor, app_count_logs_response::LogBucket};
 use prost_types::Timestamp;
+use tonic::Status;
 
 use super::sandboxes;
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     grpc::{Call, Method, Payload, Replies},
     ids::Backend,
     output::{Entry, dropped_notice},
-    services::{Reply, hold_time},
+    services::{Reply, entry_id, hold_time, position},
 };
 
 impl Payload for api::TaskLogsBatch {}
@@ -36,7 +37,7 @@ async fn follow_sandbox(
     let (task, source) = (sandboxes::task(&call, &request.sandbox_id)?, request.file_descriptor());
     let process = &task.main.entrypoint;
     let spool = if source == FileDescriptor::Stderr { &process.stderr } else { &process.stdout };
-    let start = (spool.clone(), Some(cursor(&request.last_entry_id)));
+    let start = (spool.clone(), Some(position(&request.last_entry_id)));
     let batches = stream::try_unfold(start, move |(spool, offset)| async move {
         let Some(offset) = offset else { return Ok(None) };
         let Some((data, next)) = spool.read_text(offset).await.map_err(failed)? else {
@@ -47,8 +48,7 @@ async fn follow_sandbox(
         };
         let items =
             vec![api::TaskLogs { data, file_descriptor: source.into(), ..Default::default() }];
-        let batch =
-            api::TaskLogsBatch { items, entry_id: format!("{next}-0"), ..Default::default() };
+        let batch = api::TaskLogsBatch { items, entry_id: entry_id(next), ..Default::default() };
         Ok(Some((batch, (spool, Some(next)))))
     });
     Ok(batches.take_until(tokio::time::sleep(hold_time(request.timeout.max(1.0)))).boxed())
@@ -59,6 +59,7 @@ async fn follow_app(
     call: Call,
     request: api::AppGetLogsRequest,
 ) -> Reply<Replies<api::TaskLogsBatch>> {
+    refuse_call_filter(&request.function_call_id)?;
     let query = LogQuery {
         stream: request.file_descriptor(),
         app_id: request.app_id,
@@ -67,7 +68,7 @@ async fn follow_app(
         function_id: request.function_id,
         search_text: request.search_text,
     };
-    let news = call.cloud.follow_log(query, cursor(&request.last_entry_id))?;
+    let news = call.cloud.follow_log(query, position(&request.last_entry_id))?;
     let news = news.take_until(tokio::time::sleep(hold_time(request.timeout.max(1.0))));
     let messages = |news: LogBatch| {
         let mut batches = batches(news.entries, news.dropped);
@@ -75,7 +76,7 @@ async fn follow_app(
             batches.push(api::TaskLogsBatch { app_done: true, ..Default::default() });
         }
         if let Some(last) = batches.last_mut() {
-            last.entry_id = format!("{}-0", news.next);
+            last.entry_id = entry_id(news.next);
         }
         stream::iter(batches).map(Ok)
     };
@@ -84,6 +85,7 @@ async fn follow_app(
 
 /// Returns the lines of a period. With a limit, those are the newest.
 async fn fetch(call: Call, request: api::AppFetchLogsRequest) -> Reply<api::AppFetchLogsResponse> {
+    refuse_call_filter(&request.function_call_id)?;
     let query = LogQuery {
         stream: request.source(),
         app_id: request.app_id,
@@ -102,6 +104,7 @@ async fn fetch(call: Call, request: api::AppFetchLogsRequest) -> Reply<api::AppF
 }
 
 async fn count(call: Call, request: api::AppCountLogsRequest) -> Reply<api::AppCountLogsResponse> {
+    refuse_call_filter(&request.function_call_id)?;
     let query = LogQuery {
         stream: request.source(),
         app_id: request.app_id.clone(),
@@ -164,7 +167,12 @@ fn period(since: Option<Timestamp>, until: Option<Timestamp>) -> RangeInclusive<
     since.map_or(Time::ZERO, time)..=until.map_or(Time::MAX, time)
 }
 
-/// The position in an entry id such as `12-0`.
-fn cursor(entry_id: &str) -> u64 {
-    entry_id.split('-').next().and_then(|number| number.parse().ok()).unwrap_or_default()
+/// A container's output does not say which of its inputs wrote it.
+fn refuse_call_filter(function_call_id: &str) -> Reply<()> {
+    if function_call_id.is_empty() {
+        return Ok(());
+    }
+    Err(Status::unimplemented(
+        "modal-fake-server does not serve the logs of one Function call; ask for its Function's",
+    ))
 }

@@ -12,15 +12,19 @@ use crate::{
     build::add_python,
     clock::timestamp,
     error::failed,
-    grpc::{Call, Method},
+    grpc::{Access, Call, Method},
     model::check::require,
     services::Reply,
     storage::Mount,
 };
 
+/// How the name of the mount with Modal's Python SDK begins.
+const CLIENT_MOUNT_PREFIX: &str = "modal-client-mount-";
+
 pub(super) fn methods() -> Vec<Method> {
     vec![
-        Method::writes("BlobCreate", create_blob),
+        Method::writes("BlobCreate", create_blob).needs(Access::AnyContainer),
+        Method::reads("BlobGet", get_blob).needs(Access::AnyContainer),
         Method::reads("MountBatchedCheckExistence", check_existence),
         Method::writes("MountGetOrCreate", get_or_create).once(),
         Method::writes("MountPutFile", put_file),
@@ -45,6 +49,12 @@ async fn create_blob(
             items: vec![url],
         })),
     })
+}
+
+async fn get_blob(call: Call, request: api::BlobGetRequest) -> Reply<api::BlobGetResponse> {
+    let download_url = (call.cloud.transfers.blob_url(&call.cloud.url, &request.blob_id))
+        .ok_or_else(|| Status::not_found(format!("Blob {} not found", request.blob_id)))?;
+    Ok(api::BlobGetResponse { download_url })
 }
 
 async fn check_existence(
@@ -83,6 +93,10 @@ async fn get_or_create(
     let mount = match request.object_creation_type() {
         Creation::Unspecified if name.starts_with(add_python::MOUNT_PREFIX) => {
             add_python::mount(&call.cloud.engine, name)
+        }
+        // It stays empty, since every container of a Function is given the SDK anyway.
+        Creation::Unspecified if name.starts_with(CLIENT_MOUNT_PREFIX) => {
+            Mount::new(&call.cloud.contents, &[], None)
         }
         Creation::Unspecified => {
             return Err(Status::not_found(format!("Mount '{name}' not found")));

@@ -90,7 +90,9 @@ pub(super) fn metadata(sandbox: &Sandbox) -> Option<api::SandboxHandleMetadata> 
 }
 
 pub(super) fn router_access(call: &Call, task: &Task) -> api::CommandRouterAccess {
-    let url = if client_version::needs_https_router(&call.headers) {
+    // Python takes plain HTTP only from a server on the loopback, which a container's socket is not.
+    let is_inside = call.connection.task_id().is_some();
+    let url = if is_inside || client_version::needs_https_router(&call.headers) {
         call.cloud.url.replace("http://", "https://")
     } else {
         call.cloud.url.clone()
@@ -223,8 +225,12 @@ async fn stop_container(
     call: Call,
     request: api::ContainerStopRequest,
 ) -> Reply<api::ContainerStopResponse> {
-    let task = call.cloud.runner.task(&request.task_id)?;
-    task.stop(Ending::Terminated).await;
+    let is_of_function = call.cloud.model().functions.container(&request.task_id).is_ok();
+    if is_of_function {
+        call.cloud.scheduler.stop_container(&request.task_id, request.graceful).await;
+    } else {
+        call.cloud.runner.task(&request.task_id)?.stop(Ending::Terminated).await;
+    }
     Ok(api::ContainerStopResponse {})
 }
 

@@ -63,7 +63,7 @@ async fn create(call: Call, request: api::EnvironmentCreateRequest) -> Reply<()>
 }
 
 async fn delete(call: Call, request: api::EnvironmentDeleteRequest) -> Reply<()> {
-    let name = call.cloud.workspace().delete_environment(&request.name)?;
+    let name = call.cloud.scheduler.update_workspace(|it| it.delete_environment(&request.name))?;
     call.cloud.runner.stop_where(|task| task.environment == name, Ending::AppStopped).await;
     Ok(())
 }
