@@ -126,9 +126,10 @@ mod any_user {
     use super::*;
 
     #[tokio::test]
-    async fn user_is_ignored() {
+    async fn the_usual_ids_are_free_and_user_is_ignored() {
         let (_fake, wire) = real().await;
-        let lines = ["FROM any", "RUN useradd -m agent", "USER agent", "RUN id -un > /builder"];
+        let accounts = "RUN groupadd -g 999 g && useradd -u 999 -g 999 s && useradd -u 1000 agent";
+        let lines = ["FROM any", accounts, "USER agent", "RUN id -un > /builder"];
         let script = "cat /builder; su root -c 'id -un' </dev/null; echo $HOME";
         assert_eq!(printed(&wire, with_context(&lines, &[]), script).await, "root\nroot\n/root\n");
     }

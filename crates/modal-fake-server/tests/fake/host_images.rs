@@ -257,6 +257,31 @@ mod needs_pip {
 }
 
 #[tokio::test]
+#[ignore = "needs apt"]
+async fn needs_apt_a_password_in_etc_serves_steps_and_reaches_no_sandbox() {
+    let home = Home::new(None);
+    home.make_wheel().await;
+    let address = private_index(&home, "me:canary").await;
+    let list = "/etc/apt/sources.list.d/private.list";
+    let start = format!(
+        r#"#!/bin/sh
+        exec unshare --map-root-user --mount sh -ec 'mount -t tmpfs none /etc/apt/sources.list.d
+            echo deb http://me:canary@{address}/ ./ > {list}; chmod 644 {list}
+            exec unshare --map-user=1 --map-group=1 "$@"' sh '{}' "$@""#,
+        env!("CARGO_BIN_EXE_modal-fake-server")
+    );
+    fs::write(home.path("start"), start).unwrap();
+    home.sh("install start server").await;
+    let server = home.serve(&[("TMPDIR", &home.path(""))]).await;
+    let update = format!(
+        "RUN apt-get update -o Dir::Etc::sourcelist={list} -o Dir::Etc::sourceparts=- > /out 2>&1; true"
+    );
+    let seen = server.printed(&["FROM any", &update], &format!("cat {list} /out")).await;
+    assert!(seen.starts_with(&format!("deb http://{address}/ ./\n")), "{seen}");
+    assert!(seen.contains("404  Not Found") && !seen.contains("canary"), "{seen}");
+}
+
+#[tokio::test]
 #[ignore = "needs micromamba"]
 async fn needs_micromamba_a_second_series_comes_from_conda() {
     let conda = Home::new(None);

@@ -74,7 +74,10 @@ fn documents(arguments: &str, rest: &mut &[&str]) -> Result<Vec<Document>, Strin
     let (mut lines, mut documents) = (*rest, Vec::new());
     for marker in markers(arguments) {
         let end = lines.iter().position(|line| marker.strip(line) == marker.delimiter);
-        let end = end.ok_or_else(|| format!("no line closes <<{}", marker.delimiter))?;
+        let name = &marker.delimiter;
+        let end = end.ok_or_else(|| {
+            format!("no line closes <<{name}; one must hold {name} alone, with no spaces")
+        })?;
         let content = lines[..end].iter().flat_map(|line| [marker.strip(line), "\n"]).collect();
         documents.push(Document {
             delimiter: marker.delimiter,

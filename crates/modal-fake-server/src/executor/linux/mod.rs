@@ -3,6 +3,7 @@
 mod borrowing;
 mod channel;
 mod helper;
+mod host_settings;
 mod stand_in;
 
 use std::{

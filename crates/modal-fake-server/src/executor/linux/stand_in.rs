@@ -14,7 +14,7 @@ use std::{
 
 use walkdir::{DirEntry, WalkDir};
 
-use super::borrowing::Borrowing;
+use super::{borrowing::Borrowing, host_settings};
 use crate::shared_cache::SharedDirectory;
 
 const SYSTEM_DIRECTORIES: &[&str] = &[
@@ -49,6 +49,10 @@ const PRIVATE: &[&str] = &[
     "environment",
     "profile.d",
     "machine-id",
+    "passwd-",
+    "group-",
+    "subuid-",
+    "subgid-",
     "shadow",
     "shadow-",
     "gshadow",
@@ -61,9 +65,7 @@ const PRIVATE: &[&str] = &[
     "npmrc",
 ];
 /// Raise it when the layer's content changes.
-const LAYOUT_VERSION: u32 = 4;
-/// A larger file in `/etc` holds data and not settings.
-const MAX_SETTINGS_BYTES: u64 = 1 << 20;
+const LAYOUT_VERSION: u32 = 5;
 
 #[derive(Debug)]
 pub(in crate::executor) struct StandIn {
@@ -109,16 +111,13 @@ fn build(root: &Path, borrowed: &Borrowing, is_privileged: bool) -> io::Result<(
         mirror(name, root, |entry| entry.file_type().is_dir())?;
     }
     mirror("etc", root, |entry| !is_private(entry))?;
-    remove_logins(&root.join("etc"))?;
+    host_settings::remove_logins(&root.join("etc"))?;
+    host_settings::write_accounts(&root.join("etc"))?;
     if !is_privileged {
         super::keep_apt_as_root(root)?;
         own_package_database(root)?;
     }
 
-    let users = fs::read_to_string("/etc/passwd")?;
-    let names = users.lines().filter_map(|line| line.split(':').next());
-    let locked: String = names.map(|name| format!("{name}:*:20000:0:99999:7:::\n")).collect();
-    fs::write(root.join("etc/shadow"), locked)?;
     for (name, content) in [
         ("pip/pip.conf", "[global]\nbreak-system-packages = true\nroot-user-action = ignore\n"),
         ("uv/uv.toml", "[pip]\nbreak-system-packages = true\n"),
@@ -181,53 +180,4 @@ fn is_private(entry: &DirEntry) -> bool {
         || name.starts_with("ssh_host_")
         || name.ends_with(".key")
         || PRIVATE.iter().any(|path| entry.path().strip_prefix("/etc") == Ok(Path::new(path)))
-}
-
-/// Takes the user and the password out of each URL in the files, such as a package index's.
-fn remove_logins(directory: &Path) -> io::Result<()> {
-    for entry in WalkDir::new(directory) {
-        let entry = entry?;
-        let found = entry.metadata()?;
-        if !found.is_file() || found.len() > MAX_SETTINGS_BYTES {
-            continue;
-        }
-        let Ok(text) = fs::read_to_string(entry.path()) else { continue };
-        let cleaned = without_logins(&text);
-        if cleaned != text {
-            // The copy may be read-only.
-            fs::remove_file(entry.path())?;
-            fs::write(entry.path(), cleaned)?;
-            fs::set_permissions(entry.path(), found.permissions())?;
-        }
-    }
-    Ok(())
-}
-
-fn without_logins(text: &str) -> String {
-    let mut cleaned = String::new();
-    for part in text.split_inclusive("://") {
-        let authority = part.split(|it: char| it.is_whitespace() || "/\"".contains(it)).next();
-        let login = authority.and_then(|it| it.rsplit_once('@')).map(|(login, _)| login);
-        // Over HTTP, a user alone is often a token. Over SSH, it is no secret.
-        let is_http = cleaned.ends_with("http://") || cleaned.ends_with("https://");
-        match login.filter(|login| !cleaned.is_empty() && (is_http || login.contains(':'))) {
-            Some(login) => cleaned += &part[login.len() + 1..],
-            None => cleaned += part,
-        }
-    }
-    cleaned
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_url_loses_its_login_and_nothing_else() {
-        let text = "a:b@c\ni = https://me:p@ss@host/x@y http://token@h\nssh://git@h s5://a:b@h:1";
-        assert_eq!(
-            without_logins(text),
-            "a:b@c\ni = https://host/x@y http://h\nssh://git@h s5://h:1"
-        );
-    }
 }
