@@ -49,9 +49,10 @@ pub(super) async fn answer(network: &Network, query: &[u8]) -> Option<Vec<u8>> {
     let mut reply = Packet::new_reply(query.id());
     reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
     reply.questions.push(question.clone());
+    let name = canonical_name(&question.qname.to_string());
     match question.qtype {
         QTYPE::TYPE(TYPE::A) => {
-            let addresses = look_up(network, &canonical_name(&question.qname.to_string())).await;
+            let addresses = look_up(network, &name).await;
             if addresses.is_empty() {
                 *reply.rcode_mut() = RCODE::NameError;
             }
@@ -62,6 +63,8 @@ pub(super) async fn answer(network: &Network, query: &[u8]) -> Option<Vec<u8>> {
         }
         // Programs ask for these unbidden, and do well without. Only IPv4 leads out.
         QTYPE::TYPE(TYPE::AAAA | TYPE::PTR | TYPE::HTTPS) => {}
+        // So does apt, before each download.
+        QTYPE::TYPE(TYPE::SRV) if name.starts_with("_http") => {}
         _ => {
             network
                 .gateway

@@ -5,7 +5,18 @@ import sys
 import zipfile
 
 import modal
-from harness import IS_1_4, BASE, Scenario, base, output, requests, run, since_1_5, since_1_7, unique
+from harness import (
+    BASE,
+    IS_1_4,
+    Scenario,
+    base,
+    output,
+    requests,
+    run,
+    since_1_5,
+    since_1_7,
+    unique,
+)
 from modal import exception
 
 

@@ -25,7 +25,10 @@ server = modal.Sandbox.create(
     image=image,
     encrypted_ports=ports,
     readiness_probe=modal.Probe.with_exec(
-        "curl", "-fsS", *(f"http://localhost:{port}" for port in (ports[0], ports[-1])), "--fail-early"
+        "curl",
+        "-fsS",
+        *(f"http://localhost:{port}" for port in (ports[0], ports[-1])),
+        "--fail-early",
     ),
 )
 server.wait_until_ready(timeout=120)
