@@ -14,7 +14,7 @@ use tonic::{Status, metadata::MetadataMap};
 use crate::ids;
 
 const WORKSPACE: &str = "workspace";
-/// Tells clients when to refresh. Only [`Auth::expire`] makes a token stop working.
+/// The lifetime by which clients refresh. Only [`Auth::expire`] makes a token stop working.
 const ADVERTISED_LIFETIME_SECS: u64 = 3600;
 
 pub(crate) struct Auth {
@@ -49,12 +49,13 @@ impl Auth {
         self.issue(WORKSPACE, Some(now + ADVERTISED_LIFETIME_SECS))
     }
 
-    /// It names no expiry, or else Modal's SDKs would not refresh it when it is refused.
+    /// A token for one task's router. It names no expiry, since with one Modal's SDKs would not
+    /// refresh it when it is refused.
     pub fn router_token(&self, task_id: &str) -> String {
         self.issue(task_id, None)
     }
 
-    /// Has the shape of an OIDC token, and opens nothing.
+    /// A token in the shape of an OIDC one, which opens nothing.
     pub fn identity_token(&self, sandbox_id: &str) -> String {
         self.issue(&format!("identity:{sandbox_id}"), None)
     }
@@ -118,7 +119,7 @@ pub(crate) fn expired() -> Status {
     Status::unauthenticated("Token has expired")
 }
 
-/// Empty where it is missing.
+/// A header's value, which is empty where the header is missing.
 pub(crate) fn header<'a>(headers: &'a MetadataMap, name: &str) -> &'a str {
     headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
 }

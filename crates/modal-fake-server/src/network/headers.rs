@@ -14,7 +14,7 @@ use crate::model::{Model, Variables, check::require};
 /// Where a policy's secrets are found.
 pub(crate) struct Secrets<'a> {
     pub model: &'a Model,
-    /// Those that came with the request.
+    /// The secrets that came with the request.
     pub ephemeral: &'a BTreeMap<String, StringMap>,
 }
 
@@ -49,7 +49,7 @@ impl Secrets<'_> {
     }
 }
 
-/// The older form's replacements as a route has them. Each domain comes before any that covers it.
+/// Groups an experimental policy's replacements by domain. Each comes before any that covers it.
 pub(super) fn by_domain(
     older: &ExperimentalOutboundPolicy,
 ) -> Vec<(String, Vec<HeaderReplacement>)> {
@@ -64,7 +64,7 @@ pub(super) fn by_domain(
     by_domain
 }
 
-/// `$KEY` is that value and `$$` is `$`. Any other `$` stays.
+/// Fills in a header's template: `$KEY` is that value and `$$` is `$`. Any other `$` stays.
 fn expand(template: &str, values: &Variables) -> Result<String, &'static str> {
     let (mut text, mut rest) = (String::new(), template);
     while let Some((before, after)) = rest.split_once('$') {

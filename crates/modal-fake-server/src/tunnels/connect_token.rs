@@ -24,7 +24,7 @@ struct Gate {
     user_data: HeaderValue,
 }
 
-/// Returns the URL and its token. It closes with the sandbox.
+/// Opens a way in that needs a token, until the sandbox ends. Returns the URL and the token.
 pub(crate) async fn open_gate(
     gateway: &Arc<Gateway>,
     task: Arc<Task>,

@@ -6,5 +6,5 @@ mod tunnel;
 pub(crate) use connect_token::open_gate;
 pub(crate) use tunnel::open_tunnel;
 
-/// Tunnels listen on the loopback, so that is where all their traffic comes from.
+/// The source that events name for all traffic, since tunnels listen on the loopback.
 const SOURCE_IP: &str = "127.0.0.1";

@@ -17,7 +17,7 @@ use crate::{
     runner::Task,
 };
 
-/// It closes with the sandbox.
+/// Opens a tunnel to one port, until the sandbox ends.
 pub(crate) async fn open_tunnel(
     gateway: &Arc<Gateway>,
     task: &Arc<Task>,
