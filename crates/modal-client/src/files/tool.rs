@@ -211,6 +211,8 @@ impl FileOperation {
                     Ok(status) if status.num_bytes_written > taken => {
                         taken = status.num_bytes_written
                     }
+                    // An archive is unpacked once it has all arrived, which can take long.
+                    Ok(status) if status.closed && self.operation == Operation::Upload => {}
                     _ => break,
                 }
             }

@@ -8,8 +8,9 @@ use std::{
 };
 
 use modal_client::{Error, Sandbox};
+use modal_fake_server::{Code, FaultKind};
 
-use crate::support::{Modal, put, sh, tree};
+use crate::support::{Modal, noise, put, sh, tree};
 
 /// Each entry's name, mode, and contents or target.
 fn describe(root: &Path) -> Vec<String> {
@@ -136,4 +137,16 @@ async fn a_download_stops_at_its_limit_however_well_it_is_compressed() {
     assert!(!local.path().join("a").exists());
     files.max_download(2_100_000).download_dir("/big", local.path()).await.unwrap();
     assert_eq!(local.path().join("a").metadata().unwrap().len(), 2_000_000);
+}
+
+#[tokio::test]
+async fn an_upload_that_breaks_off_changes_nothing() {
+    let (modal, local) = (Modal::start().await, tree(&[("a", "new")]));
+    put(&local.path().join("b"), noise(4 << 20));
+    let sandbox = modal.sandbox().await;
+    sh(&sandbox, "mkdir /w; echo old | tee /w/a > /w/b").await;
+    let (method, code) = ("TaskExecStdinWriteStream".into(), Some(Code::InvalidArgument));
+    modal.fault(FaultKind::CutStream { method, after_bytes: 3 << 20, code });
+    sandbox.files().upload_dir(local.path(), "/w").await.unwrap_err();
+    assert_eq!(sh(&sandbox, "head -qc 9 /w/*; ls -A /tmp").await, "old\nold\n");
 }
