@@ -22,7 +22,7 @@ use summary::Summary;
 const USAGE: &str = "\
 usage: cargo xtask COMMAND
 
-  test [--lint]          every suite but the slowest two; with --lint, the linters too
+  test [--lint]          every suite but the slowest; with --lint, the linters too
   test SUITE [FILTER]    one suite, or those of its tests whose name holds FILTER
   lint                   the formatters, linters and type checker
   conformance [PART]     the contract cases, the model and the mutants; see --help

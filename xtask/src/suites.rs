@@ -85,11 +85,6 @@ pub const TESTS: &[Suite] = &[
         needs: &[SYSTEM_PYTHON, SYSTEM_PIP],
         body: |f, c| marked("needs_pip", f, c),
     },
-    Suite {
-        name: "conda",
-        needs: &[SYSTEM_PYTHON, MICROMAMBA],
-        body: |f, c| marked("needs_micromamba", f, c),
-    },
     Suite { name: "apt", needs: &[APT], body: |f, c| marked("needs_apt", f, c) },
     Suite { name: "network", needs: &[IPROUTE, CURL], body: |f, c| marked("needs_iproute", f, c) },
     Suite { name: "dashboard", needs: &[CHROMIUM], body: |f, c| marked("needs_chromium", f, c) },
@@ -98,10 +93,15 @@ pub const TESTS: &[Suite] = &[
     Suite { name: "recipes", needs: &[NODE, PYTHON], body: recipes },
 ];
 
-/// Too slow for every run, so each runs only when it is named.
+/// These are too slow for every run, or need a program that Debian lacks. Each runs only when named.
 const ON_REQUEST: &[Suite] = &[
     Suite { name: "endurance", needs: &[], body: |f, c| marked("endurance", f, c) },
     Suite { name: "sync-mutants", needs: &[], body: |f, c| marked("sync_mutants", f, c) },
+    Suite {
+        name: "conda",
+        needs: &[SYSTEM_PYTHON, MICROMAMBA],
+        body: |f, c| marked("needs_micromamba", f, c),
+    },
     Suite { name: "install", needs: &[GIT], body: |_, _| install::check() },
 ];
 
