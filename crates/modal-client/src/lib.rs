@@ -83,7 +83,7 @@ pub use command::{
     Captured, Child, ChildOutput, ChildStdin, Command, CommandId, Container, Output, Pty, Terminal,
 };
 pub use config::{Backend, ClientBuilder};
-pub use error::{CREATE_TAG, Error, IoCause, Operation, Result, Stray, Unconfirmed};
+pub use error::{CREATE_TAG, Error, Operation, Result, Stray, Unconfirmed};
 pub use files::{
     FileEvent, FileEventKind, FileInfo, FileKind, Files, Incoming, Packed, Packer, Placement,
     Unpacked, Unpacker, Watch,

@@ -198,7 +198,7 @@ pub const MUTANTS: &[Mutant] = &[
         name: "invite a second run after an outage",
         caught_by: Check::Test("an_outage_does_not_invite"),
         file: "command/exec.rs",
-        from: "self.is_repeatable || !may_have_started",
+        from: "self.is_repeatable || self.start() == Start::Unsent",
         to: "true",
     },
     Mutant {

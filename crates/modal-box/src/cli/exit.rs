@@ -3,7 +3,7 @@
 use std::io;
 
 use super::{console::note, signals::Interrupted};
-use crate::{devbox::causes::with_causes, sync};
+use crate::sync;
 
 /// The arguments or the settings are wrong.
 pub const USAGE: u8 = 2;
@@ -44,7 +44,7 @@ pub fn status(error: &anyhow::Error) -> u8 {
 /// left something behind.
 pub fn report(error: &anyhow::Error) -> u8 {
     if !error.is::<Interrupted>() || error.chain().len() > 1 {
-        note(format_args!("error: {}", with_causes(error)));
+        note(format_args!("error: {error:#}"));
     }
     status(error)
 }

@@ -145,7 +145,7 @@ impl Checks {
         result: Result<T>,
         describe: impl FnOnce(&T) -> String,
     ) -> Option<T> {
-        let detail = result.as_ref().map_or_else(crate::devbox::causes::with_causes, describe);
+        let detail = result.as_ref().map_or_else(|error| format!("{error:#}"), describe);
         self.0.push(Check { name, ok: result.is_ok(), detail });
         result.ok()
     }

@@ -49,7 +49,7 @@ impl Images {
             task.map(|joined| joined?).map_err(Arc::new).boxed().shared()
         };
         let build = self.in_progress.lock().entry(repo.name().into()).or_insert_with(start).clone();
-        build.await.map_err(|error| anyhow!(super::causes::with_causes(&error)))
+        build.await.map_err(|error| anyhow!("{error:#}"))
     }
 
     /// Builds the image from the sources as they are now, and publishes it.

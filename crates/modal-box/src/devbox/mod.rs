@@ -26,7 +26,6 @@
 //! # }
 //! ```
 
-pub(crate) mod causes;
 mod engine;
 mod handle;
 mod hook;

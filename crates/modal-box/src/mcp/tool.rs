@@ -134,6 +134,6 @@ fn explain(error: &anyhow::Error) -> String {
         Some(Error::SandboxGone { .. }) => {
             format!("{error:#} with create_sandbox. The files of the old one are lost.")
         }
-        _ => crate::devbox::causes::with_causes(error),
+        _ => format!("{error:#}"),
     }
 }

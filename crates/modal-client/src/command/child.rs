@@ -78,6 +78,8 @@ impl Child {
     }
 
     /// Closes stdin, unless it was taken, and waits for the command to end.
+    ///
+    /// After a retryable error the command may still run, so wait again, and do not start it again.
     pub async fn wait(&mut self) -> Result<Outcome> {
         self.stdin = None;
         let outcome = self.outcome().await?;
@@ -94,7 +96,8 @@ impl Child {
         self.guard.awaits_streams = true;
         let mut collector = Collector::new(self.max_output);
         let streams = collector.collect(self.stdout.take(), self.stderr.take());
-        let outcome = match tokio::try_join!(self.outcome(), streams)? {
+        let ended = tokio::try_join!(self.outcome(), streams);
+        let outcome = match ended.map_err(|error| self.exec.unless_safe_to_repeat(error))? {
             (outcome @ Outcome::SandboxLost(_), _) | (outcome, None) => outcome,
             (outcome, Some(Outcome::TimedOut)) if self.was_held_open() => outcome,
             // Output is missing, so however the command ended, its result is not whole.

@@ -13,7 +13,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Outcome, kill, killer::Victims, timeout::Streams};
 use crate::{
-    Container, Error, Result, SandboxEnd, check, error::found, session::Cached, transport::rpc,
+    Container, Error, Method, Result, RpcError, SandboxEnd, check, error::found, session::Cached,
+    transport::rpc,
 };
 
 /// How long a timeout is held back, so that the command is dead when the caller hears of it.
@@ -58,6 +59,7 @@ impl FromStr for CommandId {
 /// How far the request that starts a command has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Start {
+    /// It has not left, or was turned away.
     Unsent,
     /// It may have arrived, or may still.
     Sent,
@@ -108,14 +110,20 @@ impl Exec {
         *self.start.lock() = start;
     }
 
+    /// Takes note of a start that failed, and says whether the command may run all the same.
+    pub(super) fn note_failed_start(&self, error: &Error) -> bool {
+        let was_refused =
+            |rpc: &RpcError| rpc.method() == Method::TaskExecStart && rpc.had_no_effect();
+        if error.rpc().is_some_and(was_refused) {
+            self.note_start(Start::Unsent);
+        }
+        self.start() == Start::Sent
+            && !matches!(error, Error::SandboxGone { .. } | Error::StartFailed { .. })
+    }
+
     /// Keeps an error from inviting a second run of a command that may have started.
     pub(super) fn unless_safe_to_repeat(&self, error: Error) -> Error {
-        let may_have_started = match self.start() {
-            Start::Unsent => false,
-            Start::Sent => !matches!(error, Error::Throttled(_)),
-            Start::Confirmed => true,
-        };
-        if self.is_repeatable || !may_have_started || !error.is_retryable() {
+        if self.is_repeatable || self.start() == Start::Unsent || !error.is_retryable() {
             return error;
         }
         Error::OutcomeUnknown { command_id: self.id.to_string(), cause: Box::new(error) }
@@ -173,10 +181,11 @@ impl Exec {
             Some(poll::ExitStatus::Code(code)) => Outcome::Exited(code),
             Some(poll::ExitStatus::Signal(signal)) => Outcome::Signaled(signal),
         };
-        match self.timeout {
-            Some(_) => self.wait().await.map(Some),
-            None => Ok(Some(self.explain(outcome, reply.stop_reason()).await)),
+        if self.timeout.is_none() {
+            let (exec, reason) = (self.clone(), reply.stop_reason());
+            self.outcome.get(|| async move { Ok(exec.interpret(outcome, reason).await) }).await?;
         }
+        self.wait().await.map(Some)
     }
 
     async fn ask_status(&self) -> Result<TaskExecPollResponse> {
@@ -192,9 +201,7 @@ impl Exec {
             None => Some(self.await_exit().await),
         };
         let outcome = match exit {
-            Some(Ok((outcome, reason))) => {
-                self.unless_replaced(self.explain(outcome, reason).await).await
-            }
+            Some(Ok((outcome, reason))) => self.interpret(outcome, reason).await,
             Some(Err(error)) => Outcome::SandboxLost(lost_sandbox(error)?),
             None => Outcome::TimedOut,
         };
@@ -203,6 +210,11 @@ impl Exec {
             let _ = timeout(KILL_GRACE, kill::in_background(self.clone(), Victims::All)).await;
         }
         Ok(outcome)
+    }
+
+    /// What the exit that Modal reports means to the caller.
+    async fn interpret(&self, exit: Outcome, reason: TaskExecStopReason) -> Outcome {
+        self.unless_replaced(self.explain(exit, reason).await).await
     }
 
     /// A command that ends during a renewal may have written after the snapshot, and in vain.

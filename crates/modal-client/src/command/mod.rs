@@ -216,7 +216,7 @@ impl Command {
             // An error would have the caller run it again.
             Err(_) if exec.start() == Start::Sent && exec.is_past_deadline() => {}
             Err(error) => {
-                if !error.is_retryable() {
+                if !exec.note_failed_start(&error) {
                     guard.disarm();
                 }
                 return Err(exec.unless_safe_to_repeat(error));
@@ -236,9 +236,7 @@ impl Command {
     /// Stdin is empty unless [`input`](Self::input) is set. Dropping the future kills the command.
     pub async fn output(mut self) -> Result<Output> {
         self.timeout = self.timeout.or(self.container.exec_timeout);
-        let child = self.kill_on_drop().spawn().await?;
-        let exec = child.exec.clone();
-        child.wait_with_output().await.map_err(|error| exec.unless_safe_to_repeat(error))
+        self.kill_on_drop().spawn().await?.wait_with_output().await
     }
 
     /// Like [`output`](Self::output), with the output thrown away.

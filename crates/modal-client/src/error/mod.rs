@@ -3,7 +3,7 @@
 mod operation;
 mod unconfirmed;
 
-use std::{fmt, io, ops::Deref, path::Path, sync::Arc, time::Duration};
+use std::{fmt, io, path::Path, sync::Arc, time::Duration};
 
 pub use operation::Operation;
 pub use unconfirmed::{CREATE_TAG, Stray, Unconfirmed};
@@ -15,8 +15,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. [`Error::is_retryable`] says whether making it again can help.
 ///
-/// The message is whole by itself. Where the operating system refused something on this machine,
-/// [`source`](std::error::Error::source) is that [`io::Error`].
+/// The message includes the cause. So there is no [`source`](std::error::Error::source), which a
+/// report would print a second time. [`Error::rpc`] and [`Error::io_error`] give the cause itself.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -130,6 +130,7 @@ pub enum Error {
 
     /// A command did not exit with 0. Made by [`Output::check`](crate::Output::check).
     #[error("the command {outcome}{}{stderr}", if .stderr.is_empty() { "" } else { ": " })]
+    #[non_exhaustive]
     CommandFailed {
         /// How it ended.
         outcome: crate::Outcome,
@@ -138,18 +139,19 @@ pub enum Error {
     },
 
     /// The connection failed after a command may have started, so running it again may run it
-    /// twice. The client goes on trying to kill it.
+    /// twice. The client goes on trying to kill it, unless it was spawned and may outlive its handle.
     #[error("command {command_id} may have run, and its outcome is unknown: {cause}")]
+    #[non_exhaustive]
     OutcomeUnknown {
         /// The command.
         command_id: String,
         /// What failed.
-        #[source]
         cause: Box<Error>,
     },
 
     /// The sandbox's files are moving to a new one, which would lack the effects of this call.
     #[error("sandbox {sandbox_id} is being renewed; use the handle that the renewal returns")]
+    #[non_exhaustive]
     Renewing {
         /// The sandbox.
         sandbox_id: String,
@@ -226,27 +228,8 @@ pub enum Error {
         /// What was being read or written.
         context: String,
         /// The system's error.
-        #[source]
-        cause: IoCause,
+        cause: Arc<io::Error>,
     },
-}
-
-/// An [`io::Error`] that can be cloned. It dereferences to that error.
-#[derive(Debug, Clone)]
-pub struct IoCause(Arc<io::Error>);
-
-impl Deref for IoCause {
-    type Target = io::Error;
-
-    fn deref(&self) -> &io::Error {
-        &self.0
-    }
-}
-
-impl fmt::Display for IoCause {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
 }
 
 impl Error {
@@ -267,6 +250,14 @@ impl Error {
             | Self::Unavailable(rpc) => Some(rpc),
             Self::OutcomeUnknown { cause, .. } => cause.rpc(),
             _ => None,
+        }
+    }
+
+    /// The error of this machine's operating system behind this one, if there is one.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        match self {
+            Self::Io { cause, .. } => Some(cause),
+            other => other.rpc()?.io_error(),
         }
     }
 
@@ -298,7 +289,7 @@ impl Error {
     pub(crate) fn io(context: impl fmt::Display, cause: io::Error) -> Self {
         match Self::from_io(&cause) {
             Some(ours) => ours.clone(),
-            None => Self::Io { context: context.to_string(), cause: IoCause(Arc::new(cause)) },
+            None => Self::Io { context: context.to_string(), cause: Arc::new(cause) },
         }
     }
 }

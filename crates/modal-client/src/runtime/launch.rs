@@ -128,7 +128,9 @@ impl Launch {
         problem.map_or(Ok(()), Err)?;
         let mut options = asked.clone();
         check::positive("timeout", timeout)?;
-        options.name.iter().try_for_each(|name| check::not_blank("name", name))?;
+        if let Some(name) = &options.name {
+            check::not_blank("name", name)?;
+        }
         let random = || format!("{:016x}", uuid::Uuid::new_v4().as_u64_pair().1);
         options.name = Some(format!("{}-{}", runtime.0.owner, options.name.unwrap_or_else(random)));
         runtime.check_label_count(&options.tags)?;

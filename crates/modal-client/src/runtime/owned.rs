@@ -3,6 +3,7 @@
 use std::{fmt, ops::Deref, sync::Arc};
 
 use bytes::Bytes;
+use parking_lot::Mutex;
 
 use super::{Launch, Runtime, SandboxGuard, owner::Check};
 use crate::{Container, Error, Operation, Result, Sandbox, SandboxEnd, SandboxOptions, Tags};
@@ -16,6 +17,8 @@ pub struct OwnedSandbox {
     pub(super) runtime: Runtime,
     pub(super) sandbox: Sandbox,
     labels: Tags,
+    /// The labels that this handle or a clone set last, which a renewal carries over.
+    latest_labels: Arc<Mutex<Tags>>,
     pub(super) launched_with: Option<Arc<SandboxOptions>>,
 }
 
@@ -25,7 +28,14 @@ impl Runtime {
         sandbox.main.exec_timeout = Some(self.0.deadlines.exec);
         sandbox.main.max_output = self.0.max_output;
         tags.remove(&self.0.owner_tag);
-        OwnedSandbox { runtime: self.clone(), sandbox, labels: tags, launched_with: None }
+        let latest_labels = Arc::new(Mutex::new(tags.clone()));
+        OwnedSandbox {
+            runtime: self.clone(),
+            sandbox,
+            labels: tags,
+            latest_labels,
+            launched_with: None,
+        }
     }
 }
 
@@ -78,17 +88,21 @@ impl OwnedSandbox {
             .map(drop)
     }
 
-    /// Replaces its labels, after checking the owner again. The owner tag stays.
+    /// Replaces its labels with up to 8 others, after checking the owner again. The owner tag stays.
     ///
     /// [`labels`](Self::labels) does not change; [`tags`](Sandbox::tags) asks Modal.
     pub async fn set_tags<K: Into<String>, V: Into<String>>(
         &self,
         labels: impl IntoIterator<Item = (K, V)>,
     ) -> Result<()> {
-        let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
-        let tags = self.runtime.with_owner_tag(labels)?;
+        let labels: Tags =
+            labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        self.runtime.check_label_count(&labels)?;
+        let tags = self.runtime.with_owner_tag(labels.clone())?;
         self.recheck().await?;
-        self.sandbox.set_tags(tags).await
+        self.sandbox.set_tags(tags).await?;
+        *self.latest_labels.lock() = labels;
+        Ok(())
     }
 
     /// Checks the owner again and asks Modal to end the sandbox, without waiting for the end.
@@ -113,8 +127,8 @@ impl OwnedSandbox {
     /// way past 24 hours. Awaiting the result takes a snapshot and launches from it.
     ///
     /// Once the new one is returned, this one is destroyed in the background. Until then, and after
-    /// any failure, it runs on. Its options carry over, with the network limits that this handle
-    /// last set. Its processes, sidecars, mounted images, and name do not.
+    /// any failure, it runs on. Its options carry over, with the labels and network limits that
+    /// this handle last set. Its processes, sidecars, mounted images, and name do not.
     ///
     /// So that no write is lost, this handle and its clones refuse commands and file operations
     /// from the snapshot on, with [`Error::Renewing`]. One that was already running and ends
@@ -139,7 +153,9 @@ impl OwnedSandbox {
                 volumes, secrets or network limits; state them with renew_with";
             return self.runtime.launch().refusing(Error::invalid("renew", problem));
         };
-        self.renew_with(|_| self.with_known_outbound(SandboxOptions::clone(options)))
+        let mut options = SandboxOptions::clone(options);
+        options.tags.clear();
+        self.renew_with(|_| self.with_known_outbound(options))
     }
 
     /// Like [`renew`](Self::renew), with the options that `options` makes of the runtime's. The
@@ -147,7 +163,7 @@ impl OwnedSandbox {
     pub fn renew_with(&self, options: impl FnOnce(SandboxOptions) -> SandboxOptions) -> Launch {
         let relabel = |mut options: SandboxOptions| {
             options.name = None;
-            options.tags.extend(self.labels.clone());
+            options.tags.extend(self.latest_labels.lock().clone());
             options
         };
         self.runtime.launch().configure(options).configure(relabel).replacing(self.clone())

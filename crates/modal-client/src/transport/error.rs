@@ -27,6 +27,8 @@ struct Details {
     was_cut_off: bool,
     cause: Option<Arc<io::Error>>,
     attempts: u32,
+    /// An earlier attempt of the call may have done the work.
+    was_in_doubt: bool,
     elapsed: Duration,
 }
 
@@ -71,6 +73,11 @@ impl RpcError {
         self.0.retry_after
     }
 
+    /// The operating system's error, if the network failed with one.
+    pub fn io_error(&self) -> Option<&io::Error> {
+        self.0.cause.as_deref()
+    }
+
     pub(crate) fn new(
         method: Method,
         code: Code,
@@ -87,6 +94,7 @@ impl RpcError {
             was_cut_off: false,
             cause: None,
             attempts: 1,
+            was_in_doubt: false,
             elapsed: Duration::ZERO,
         }))
     }
@@ -133,8 +141,8 @@ impl RpcError {
         self
     }
 
-    pub(crate) fn after(mut self, attempts: u32, elapsed: Duration) -> Self {
-        (self.0.attempts, self.0.elapsed) = (attempts, elapsed);
+    pub(crate) fn after(mut self, attempts: u32, elapsed: Duration, was_in_doubt: bool) -> Self {
+        (self.0.attempts, self.0.elapsed, self.0.was_in_doubt) = (attempts, elapsed, was_in_doubt);
         self
     }
 
@@ -171,6 +179,11 @@ impl RpcError {
         matches!(self.0.delivery, Delivery::Sent | Delivery::Unanswered)
             && (self.is_transient() || matches!(self.0.code, Code::Aborted | Code::DataLoss))
     }
+
+    /// Whether every attempt was turned away or never left.
+    pub(crate) fn had_no_effect(&self) -> bool {
+        !self.0.was_in_doubt && (self.0.retry_after.is_some() || !self.may_have_applied())
+    }
 }
 
 impl fmt::Display for RpcError {
@@ -184,12 +197,7 @@ impl fmt::Display for RpcError {
     }
 }
 
-impl std::error::Error for RpcError {
-    /// The system's error, if the network failed.
-    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        Some(self.0.cause.as_deref()?)
-    }
-}
+impl std::error::Error for RpcError {}
 
 /// A copy of the operating system's error among an error's causes.
 pub(super) fn system_cause(error: &(dyn std::error::Error + 'static)) -> Option<Arc<io::Error>> {

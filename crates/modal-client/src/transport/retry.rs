@@ -101,6 +101,8 @@ pub(crate) struct Retry {
     started: Instant,
     throttle_wait: Duration,
     has_renewed_token: bool,
+    /// Whether a failed attempt may have done the work.
+    is_in_doubt: bool,
     wake: Option<CancellationToken>,
     pub failures: u32,
     pub throttles: u32,
@@ -116,6 +118,7 @@ impl Retry {
             started: Instant::now(),
             throttle_wait: Duration::ZERO,
             has_renewed_token: false,
+            is_in_doubt: false,
             wake: None,
             failures: 0,
             throttles: 0,
@@ -170,8 +173,9 @@ impl Retry {
         let delay =
             throttle.or_else(|| self.failure_delay(&error, error.method().repeat(), is_starting));
         let Some(delay) = delay.filter(|delay| *delay < self.time_left()) else {
-            return Err(error.after(attempts, self.elapsed()));
+            return Err(error.after(attempts, self.elapsed(), self.is_in_doubt));
         };
+        self.is_in_doubt |= !error.had_no_effect();
         tracing::debug!(%error, ?delay, "retrying");
         if throttle.is_some() {
             let (method, message) = (error.method(), error.message().into());

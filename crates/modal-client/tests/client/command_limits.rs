@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use modal_client::{Client, Command, Error, Image, Outcome, Pty, RetryPolicy, Sandbox};
-use modal_fake_server::{Fault, Script};
+use modal_fake_server::{Code, Fault, FaultKind, Script};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 
-use crate::support::{Modal, eventually, sh, succeeds};
+use crate::support::{Modal, eventually, sh, succeeds, with_enough_time};
 
 /// Far longer than a timeout is ever held back.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -17,16 +17,6 @@ const RESET_PATH: &str = "rm -f /etc/profile; echo 'PATH=/profile:/usr/bin:/bin'
 async fn runs(sandbox: &Sandbox, word: &str) -> bool {
     let search = sandbox.helper_script(r#"grep -qsxzF -f - /proc/[0-9]*/cmdline"#);
     search.input(format!("{word}\n")).status().await.unwrap().success()
-}
-
-/// Runs `attempt` with ever longer timeouts, until the machine is fast enough for one.
-async fn with_enough_time<T>(attempt: impl AsyncFn(Duration) -> Option<T>) -> T {
-    for secs in [2, 8, 32] {
-        if let Some(value) = attempt(Duration::from_secs(secs)).await {
-            return value;
-        }
-    }
-    panic!("it timed out however long it was given");
 }
 
 async fn stdout(command: Command) -> String {
@@ -126,6 +116,49 @@ async fn an_outage_does_not_invite_a_second_run() {
         assert!(sandbox.files().stat("/").await.unwrap_err().is_retryable());
         modal.fake.clear_faults();
     }
+    let child = sandbox.command("true").spawn().await.unwrap();
+    modal.fault(Fault::lose_reply("TaskExecWait"));
+    refused!(child.wait_with_output().await, Error::OutcomeUnknown { .. });
+}
+
+#[tokio::test]
+async fn a_refusal_does_not_undo_a_start_whose_reply_was_lost() {
+    let modal = Modal::start().await;
+    let sandbox = modal.sandbox().await;
+    // Longer than the deadline.
+    let retry_after_ms = Some(3_600_000);
+    let throttle =
+        Fault::from(FaultKind::Throttle { method: "TaskExecStart".into(), retry_after_ms });
+    let start_and_lose_reply = async |word: &str, refusal: Fault| {
+        modal.fault(refusal.skip(1).times(1));
+        modal.fault(Fault::lose_reply("TaskExecStart").times(1));
+        let error = sandbox.command("sleep").arg(word).spawn().await.unwrap_err();
+        sandbox.confirm_kills().await.unwrap();
+        assert!(modal.fake.unfired_faults().is_empty() && !runs(&sandbox, word).await);
+        error
+    };
+    let error = start_and_lose_reply("606", throttle.clone()).await;
+    assert!(matches!(error, Error::OutcomeUnknown { .. }), "{error}");
+    let error =
+        start_and_lose_reply("607", Fault::status("TaskExecStart", Code::PermissionDenied)).await;
+    assert!(matches!(error, Error::Auth(_)), "{error}");
+
+    modal.fault(throttle);
+    modal.fake.clear_journal();
+    refused!(sandbox.command("true").status().await, Error::Throttled(_));
+    sandbox.confirm_kills().await.unwrap();
+    assert_eq!(modal.count("Task*"), 1, "nothing started, so nothing is looked for");
+}
+
+#[tokio::test]
+async fn a_drop_spares_the_server_of_a_command_that_a_poll_saw_exit() {
+    let modal = Modal::start().await;
+    let sandbox = modal.sandbox().await;
+    let child = sandbox.script("sleep 608 > /tmp/log 2>&1 &").kill_on_drop().spawn().await.unwrap();
+    eventually(async || child.poll().await.unwrap().is_some() && runs(&sandbox, "608").await).await;
+    drop(child);
+    sandbox.confirm_kills().await.unwrap();
+    assert!(runs(&sandbox, "608").await);
 }
 
 #[tokio::test]
@@ -172,7 +205,8 @@ async fn a_command_that_is_cancelled_while_it_starts_is_killed_once_it_exists() 
         () = eventually(async || modal.fake.unfired_faults().is_empty()) => {}
     }
     sandbox.confirm_kills().await.unwrap();
-    assert_eq!(modal.count("TaskExecStart"), 2, "it arrived, and one round killed it");
+    assert!(modal.count("TaskExecPoll") > 0, "the kill waited for it");
+    assert!(modal.count("TaskExecStart") > 1, "it arrived, and a kill was run");
     assert!(!runs(&sandbox, "605").await);
 }
 

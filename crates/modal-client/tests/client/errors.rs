@@ -12,14 +12,18 @@ use crate::{
     support::Modal,
 };
 
-fn source_kind(error: &Error) -> io::ErrorKind {
-    error.source().unwrap().downcast_ref::<io::Error>().unwrap().kind()
+/// The kind of the system's error, which a report of the whole chain must show exactly once.
+fn cause_kind(error: &Error) -> io::ErrorKind {
+    let cause = error.io_error().unwrap();
+    assert_eq!(error.to_string().matches(&cause.to_string()).count(), 1, "{error}");
+    assert!(error.source().is_none(), "{error}");
+    cause.kind()
 }
 
 #[tokio::test]
-async fn the_systems_refusal_is_the_source() {
+async fn the_systems_refusal_is_at_hand_and_is_said_once() {
     let absent = Secret::from_dotenv(tempfile::tempdir().unwrap().path().join(".env"));
-    assert_eq!(source_kind(&absent.unwrap_err()), io::ErrorKind::NotFound);
+    assert_eq!(cause_kind(&absent.unwrap_err()), io::ErrorKind::NotFound);
 
     // Bound but not listening, so the port is ours and refuses.
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
@@ -28,7 +32,7 @@ async fn the_systems_refusal_is_the_source() {
         .server_url(url(socket.local_addr().unwrap().port()))
         .retry(RetryPolicy { max_retries: 0, ..RetryPolicy::default() });
     let error = client.build().unwrap().workspace_name().await.unwrap_err();
-    assert_eq!(source_kind(&error), io::ErrorKind::ConnectionRefused);
+    assert_eq!(cause_kind(&error), io::ErrorKind::ConnectionRefused);
     let rpc = error.rpc().unwrap();
     assert_eq!((rpc.method(), rpc.code()), (Method::WorkspaceNameLookup, Code::Unavailable));
 }

@@ -117,6 +117,17 @@ async fn a_renewal_that_fails_or_is_dropped_leaves_only_the_old_sandbox() {
 }
 
 #[tokio::test]
+async fn a_renewal_keeps_the_labels_that_were_set_last() {
+    let modal = Modal::start().await;
+    let old = modal.runtime().launch().labels([("job", "1"), ("stale", "x")]).await.unwrap();
+    old.clone().set_tags([("job", "2")]).await.unwrap();
+    let too_many = old.set_tags((0..9).map(|number| (format!("key-{number}"), ""))).await;
+    refused!(too_many, Error::InvalidInput { field: "labels", .. });
+    let new = old.renew().await.unwrap();
+    assert_eq!(new.labels(), &[("job".into(), "2".into())].into());
+}
+
+#[tokio::test]
 async fn a_renewal_loses_no_write_and_its_snapshot_expires_with_its_use() {
     let modal = Modal::start().await;
     let old = modal.runtime().launch().await.unwrap();

@@ -149,6 +149,16 @@ pub async fn eventually(mut holds: impl AsyncFnMut() -> bool) {
     panic!("the condition never held");
 }
 
+/// Runs `attempt` with ever longer timeouts, until the machine is fast enough for one.
+pub async fn with_enough_time<T>(attempt: impl AsyncFn(Duration) -> Option<T>) -> T {
+    for secs in [2, 8, 32] {
+        if let Some(value) = attempt(Duration::from_secs(secs)).await {
+            return value;
+        }
+    }
+    panic!("it timed out however long it was given");
+}
+
 /// A directory with these files.
 pub fn tree(files: &[(&str, &str)]) -> tempfile::TempDir {
     let root = tempfile::tempdir().unwrap();

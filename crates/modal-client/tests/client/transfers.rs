@@ -8,45 +8,47 @@ use std::{
 };
 
 use futures_util::future::try_join_all;
-use modal_client::{Error, FileKind, Packer};
+use modal_client::{Deadlines, Error, FileKind, Owner, Packer, Runtime};
 use tokio::io::AsyncWriteExt;
 
-use crate::support::{Modal, eventually, sh, tree};
-
-const STALL: Duration = Duration::from_secs(2);
-/// Steps that take longer than [`STALL`] together, each far shorter.
-const STEPS: usize = 30;
-const STEP: Duration = Duration::from_millis(100);
+use crate::support::{Modal, eventually, lifetime, sh, tree, with_enough_time};
 
 #[tokio::test]
 async fn a_runtimes_transfer_fails_when_it_stalls_and_not_because_it_is_long() {
     let modal = Modal::start().await;
-    let sandbox = modal.runtime().launch().await.unwrap();
-    sh(&sandbox, "mkfifo /slow /silent").await;
-    sandbox.files().write("/a", "").await.unwrap();
-    assert!(modal.request("TaskExecStart")["timeout_secs"].is_null());
+    with_enough_time(async |exec| {
+        let owner = Owner::new("tests").unwrap();
+        let builder = Runtime::builder(modal.client.clone(), "app", owner, lifetime());
+        let builder = builder.deadlines(Deadlines { exec, ..Deadlines::default() });
+        let sandbox = builder.create_app_if_missing().build().unwrap().launch().await.unwrap();
+        let (files, unlimited) = (sandbox.files(), modal.client.sandbox(sandbox.id()).unwrap());
+        sh(&unlimited, "mkfifo /slow /silent").await;
 
-    let files = sandbox.files().stall_timeout(STALL);
-    let drip = format!("for i in $(seq {STEPS}); do printf x; sleep 0.1; done > /slow");
-    let _drip = sandbox.script(drip).spawn().await.unwrap();
-    let ((mut writer, dripping), (_open, silent)) = (tokio::io::duplex(1), tokio::io::duplex(1));
-    let drip = async move {
-        for _ in 0..STEPS {
-            let _ = writer.write_all(b"x").await;
-            tokio::time::sleep(STEP).await;
-        }
-    };
-    let (read, written, (), stalled_read, stalled_write) = tokio::join!(
-        files.read("/slow"),
-        files.write_from("/b", dripping),
-        drip,
-        files.read("/silent"),
-        files.write_from("/c", silent),
-    );
-    assert_eq!(read.unwrap().len(), STEPS);
-    written.unwrap();
-    refused!(stalled_read, Error::DeadlineExceeded { budget: STALL, .. });
-    refused!(stalled_write, Error::DeadlineExceeded { budget: STALL, .. });
+        // Steps of a tenth of a second, which together take longer than the deadline.
+        let steps = exec.as_secs() as usize * 15;
+        let drip = format!("for i in $(seq {steps}); do printf x; sleep 0.1; done > /slow");
+        let _drip = unlimited.script(drip).spawn().await.unwrap();
+        let (mut writer, dripping) = tokio::io::duplex(1);
+        let (_open, silent) = tokio::io::duplex(1);
+        let drip = async move {
+            for _ in 0..steps {
+                let _ = writer.write_all(b"x").await;
+                tokio::time::sleep(Duration::from_millis(100)).await;
+            }
+        };
+        let (read, written, (), stalled_read, stalled_write) = tokio::join!(
+            files.read("/slow"),
+            files.write_from("/b", dripping),
+            drip,
+            files.read("/silent"),
+            files.write_from("/c", silent),
+        );
+        refused!(stalled_read, Error::DeadlineExceeded { budget, .. } if budget == exec);
+        refused!(stalled_write, Error::DeadlineExceeded { budget, .. } if budget == exec);
+        assert_eq!(written.and(read).ok()?.len(), steps);
+        Some(())
+    })
+    .await;
 }
 
 #[tokio::test]
