@@ -4,7 +4,7 @@ use std::{
     fs::{self, File, Permissions},
     io::{self, Read, Seek},
     os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     process::{Command, Stdio},
     sync::{
         Arc,
@@ -22,6 +22,8 @@ use tokio::runtime::Handle;
 
 /// The whole command line of the executor's helper, by which it knows its role.
 pub(crate) const HELPER_NAME: &str = "modal-fake-sandbox";
+/// The mode of an uploaded file that names none.
+pub(crate) const DEFAULT_MODE: u32 = 0o644;
 
 #[derive(Debug, Default)]
 pub(crate) struct Store {
@@ -128,6 +130,16 @@ pub(crate) fn copy_with_holes(from: &File, mut to: &File, at: u64) -> io::Result
         io::copy(&mut from.take(position.saturating_sub(start)), &mut to)?;
     }
     to.set_len(at + length)
+}
+
+/// A user's path as one below some directory, which it cannot leave.
+pub(crate) fn relative(path: &str) -> io::Result<PathBuf> {
+    let parts = Path::new(path).components().filter_map(|part| match part {
+        Component::Normal(name) => Some(Ok(name)),
+        Component::ParentDir => Some(Err(io::Error::other(format!("{path} must not hold `..`")))),
+        _ => None,
+    });
+    parts.collect()
 }
 
 /// Like `create_dir_all`, whatever the umask, since sandboxes will see these directories.

@@ -20,9 +20,9 @@ impl Executor {
         let base = view.tree.layers.first().ok_or(io::ErrorKind::InvalidInput)?.files();
         let (changes, scratch) = (view.changes.files(), view.changes.0.path.clone());
         let commit = Commit { changes, base, target, scratch, is_last };
-        let is_untouched =
-            fs::read_dir(&commit.changes)?.next().is_none() && !commit.record().exists();
-        if is_untouched {
+        // The container may have closed the directory to the server's own user.
+        let is_empty = fs::read_dir(&commit.changes).is_ok_and(|mut it| it.next().is_none());
+        if is_empty && !commit.record().exists() {
             return Ok(());
         }
         self.run(&Job::Commit(commit), None).await.map(drop)

@@ -9,6 +9,7 @@ mod protocol;
 mod rebase;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
+pub(crate) mod volume_files;
 
 use std::{
     fs::{self, Permissions},
@@ -32,6 +33,7 @@ use protocol::{Job, Mounts, Overlay};
 use tokio::sync::OnceCell;
 #[cfg(not(target_os = "linux"))]
 use unsupported::{Channel, Helper, StandIn};
+use volume_files::{Action, Outcome};
 
 use crate::store::{Directory, Store, make_directories};
 
@@ -180,6 +182,11 @@ impl Executor {
 
     pub async fn copy(&self, from: &Path, to: &Path, mode: CopyMode) -> io::Result<()> {
         self.run(&Job::Copy { from: Some(from.into()), to: to.into(), mode }, None).await.map(drop)
+    }
+
+    /// Does it with the rights of a container's root.
+    pub async fn in_volume(&self, root: PathBuf, action: Action) -> io::Result<Outcome> {
+        self.helper().await?.channel.call(&Job::Volume { root, action }, None).await?.reply().await
     }
 
     pub async fn unpack(&self, layer: fs::File, to: PathBuf, keeps_owners: bool) -> io::Result<()> {

@@ -10,6 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
+use super::volume_files::{Action, PathError};
 pub(crate) use crate::exit::Exit;
 
 /// Work for the helper, which does each in a process of its own.
@@ -32,6 +33,11 @@ pub(super) enum Job {
         read_only: bool,
     },
     Commit(Commit),
+    /// Replies with the action's outcome.
+    Volume {
+        root: PathBuf,
+        action: Action,
+    },
     /// Merges layers, topmost first, into the scratch directory of the tree below them.
     Flatten {
         layers: Vec<PathBuf>,
@@ -247,12 +253,16 @@ pub(crate) struct OpenMode {
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Failure {
     Errno(i32),
+    Path(PathError),
     Message(String),
 }
 
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
-        error.raw_os_error().map_or_else(|| Self::Message(error.to_string()), Self::Errno)
+        let other = |error: io::Error| {
+            error.raw_os_error().map_or_else(|| Self::Message(error.to_string()), Self::Errno)
+        };
+        error.downcast().map_or_else(other, Self::Path)
     }
 }
 
@@ -260,6 +270,7 @@ impl From<Failure> for io::Error {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Errno(errno) => Self::from_raw_os_error(errno),
+            Failure::Path(error) => error.into(),
             Failure::Message(message) => Self::other(message),
         }
     }

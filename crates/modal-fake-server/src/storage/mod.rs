@@ -5,24 +5,13 @@ mod mount;
 pub(crate) mod transfers;
 mod volume;
 
-use std::{
-    io,
-    path::{Component, Path, PathBuf},
-};
+use std::io;
 
 pub(crate) use contents::{Content, Contents};
 pub(crate) use mount::Mount;
-pub(crate) use volume::{AttachedVolume, BLOCK_BYTES, NewFile, Volume, VolumeMount};
+pub(crate) use volume::{AttachedVolume, Volume, VolumeMount};
 
-/// A user's path as one below some directory, which it cannot leave.
-pub(crate) fn relative(path: &str) -> io::Result<PathBuf> {
-    let parts = Path::new(path).components().filter_map(|part| match part {
-        Component::Normal(name) => Some(Ok(name)),
-        Component::ParentDir => Some(Err(io::Error::other(format!("{path} must not hold `..`")))),
-        _ => None,
-    });
-    parts.collect()
-}
+pub(crate) use crate::executor::volume_files::{BLOCK_BYTES, NewFile};
 
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,

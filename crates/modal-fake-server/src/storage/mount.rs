@@ -12,10 +12,8 @@ use modal_proto::api::MountFile;
 use sha2::{Digest, Sha256};
 use tokio::sync::OnceCell;
 
-use super::{Contents, blocking, relative};
-use crate::store::{Directory, Store, make_directories};
-
-pub(super) const DEFAULT_MODE: u32 = 0o644;
+use super::{Contents, blocking};
+use crate::store::{DEFAULT_MODE, Directory, Store, make_directories, relative};
 
 #[derive(Debug)]
 pub(crate) struct Mount {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use modal_fake_server::FakeModal;
 use modal_proto::{api, router};
 
-use crate::wire::{Reply, Sandbox, Wire, http, message, real, start};
+use crate::wire::{Reply, Sandbox, Wire, http, message, real, refusal, start, words};
 
 pub async fn volume(wire: &Wire) -> String {
     let request = message!(api::VolumeGetOrCreateRequest { object_creation_type: 5 });
@@ -194,4 +194,38 @@ async fn a_commit_follows_no_link_that_another_sandbox_has_put_in_a_directorys_p
     first.terminate().await;
     assert_eq!(committed(&wire, &id).await, "a a/new b");
     assert!(outside.path().join("old").exists() && !outside.path().join("new").exists());
+}
+
+#[tokio::test]
+async fn any_user_reaches_a_volumes_files_whatever_their_owner_and_mode() {
+    let (_fake, wire) = with_stopped_clock().await;
+    let id = volume(&wire).await;
+    let writer = mounting(&wire, &id, "", false).await;
+    writer.sh("cd /v; mkdir db; echo 1 > db/f; touch db/gone; chown -R 7 .; chmod -R 0 .").await;
+    writer.terminate().await;
+
+    assert_eq!(download(&wire, &id, "db/f").await.unwrap(), "1\n");
+    assert_eq!(refusal(download(&wire, &id, "db/none").await).0, tonic::Code::NotFound);
+    let copy = message!(api::VolumeCopyFilesRequest {
+        volume_id: &id,
+        src_paths: words(&["db/f"]),
+        dst_path: "db/copy"
+    });
+    wire.call::<()>("VolumeCopyFiles", copy).await.unwrap();
+    let remove = message!(api::VolumeRemoveFileRequest { volume_id: &id, path: "db/gone" });
+    wire.call::<()>("VolumeRemoveFile", remove).await.unwrap();
+    let put = message!(api::VolumePutFiles2Request {
+        volume_id: &id,
+        files: vec![message!(api::volume_put_files2_request::File { path: "db/new" })],
+        disallow_overwrite_existing_files: true
+    });
+    wire.call::<()>("VolumePutFiles2", put.clone()).await.unwrap();
+    let again = wire.call::<()>("VolumePutFiles2", put).await;
+    assert_eq!(refusal(again).0, tonic::Code::AlreadyExists);
+    mounting(&wire, &id, "db/sub", false).await.sh("true").await;
+
+    let list = message!(api::VolumeListFilesRequest { volume_id: &id, path: "/", recursive: true });
+    let list: api::VolumeListFilesResponse = wire.call("VolumeListFiles", list).await.unwrap();
+    let paths: Vec<_> = list.entries.iter().map(|entry| &entry.path).collect();
+    assert_eq!(paths, ["db", "db/copy", "db/f", "db/new", "db/sub"]);
 }

@@ -10,7 +10,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use sha2::{Digest, Sha256};
 
-use crate::{storage::relative, store::make_directories};
+use crate::store::{make_directories, relative};
 
 /// The SDK's own list of what Modal mounts beside it, for the image builder that the fake names.
 const DEPENDENCY_LIST: &str = "modal/builder/2025.06.txt";

@@ -4,18 +4,17 @@ mod files;
 
 use std::{
     collections::HashMap,
-    fs, io,
+    io,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
-pub(crate) use files::{BLOCK_BYTES, NewFile};
 use tokio::sync::Mutex;
 
-use super::{Content, relative};
+use super::Content;
 use crate::{
-    executor::{Container, CopyMode, Executor, Mount, View},
-    store::{Directory, Store, make_directories},
+    executor::{Container, CopyMode, Executor, Mount, View, volume_files::Action},
+    store::{Directory, Store, relative},
 };
 
 #[derive(Debug)]
@@ -23,6 +22,8 @@ pub(crate) struct Volume {
     /// What has been committed.
     root: Arc<Mutex<Arc<Directory>>>,
     uploads: parking_lot::Mutex<HashMap<PathBuf, Content>>,
+    /// Set once a container may have left files that the server's own user cannot touch.
+    executor: OnceLock<Arc<Executor>>,
 }
 
 #[derive(Debug, Clone)]
@@ -46,7 +47,11 @@ pub(crate) struct AttachedVolume {
 impl Volume {
     pub fn new(store: &Store) -> io::Result<Arc<Self>> {
         let root = Arc::new(Mutex::new(store.directory()?));
-        Ok(Arc::new(Self { root, uploads: parking_lot::Mutex::default() }))
+        Ok(Arc::new(Self {
+            root,
+            uploads: parking_lot::Mutex::default(),
+            executor: OnceLock::new(),
+        }))
     }
 
     /// Keeps an upload for as long as the volume lasts, and returns its path.
@@ -60,9 +65,12 @@ impl Volume {
 impl VolumeMount {
     pub async fn attach(
         &self,
-        executor: &Executor,
+        executor: &Arc<Executor>,
         container: &Container,
     ) -> io::Result<AttachedVolume> {
+        if !self.read_only && !rustix::process::geteuid().is_root() {
+            self.volume.executor.get_or_init(|| executor.clone());
+        }
         let view = container.attach(self.new_mount(executor).await?, &self.path).await?;
         Ok(AttachedVolume { mount: self.clone(), view: Some(view).into() })
     }
@@ -71,7 +79,8 @@ impl VolumeMount {
     async fn new_mount(&self, executor: &Executor) -> io::Result<Mount> {
         let layer = executor.empty_layer()?;
         let root = self.volume.root.lock().await;
-        executor.copy(&self.directory(&root.path)?, &layer.files(), CopyMode::Link).await?;
+        let directory = self.directory(executor, &root.path).await?;
+        executor.copy(&directory, &layer.files(), CopyMode::Link).await?;
         drop(root);
         executor.mount(&layer.into(), self.read_only).await
     }
@@ -81,17 +90,20 @@ impl VolumeMount {
             return Ok(());
         }
         let root = self.volume.root.lock().await;
-        let committed = executor.commit(view, self.directory(&root.path)?, is_last).await;
+        let directory = self.directory(executor, &root.path).await?;
+        let committed = executor.commit(view, directory, is_last).await;
         committed.map_err(|error| {
             io::Error::other(format!("cannot commit the volume at {}: {error}", self.path))
         })
     }
 
-    fn directory(&self, root: &Path) -> io::Result<PathBuf> {
-        // The extra name has the directory itself checked as a parent.
-        let inside = resolve(root, &format!("{}/any", self.sub_path))?;
-        let directory = inside.parent().unwrap_or(root);
-        make_directories(directory).map(|()| directory.into())
+    /// The directory that is mounted, which is made if it is missing.
+    async fn directory(&self, executor: &Executor, root: &Path) -> io::Result<PathBuf> {
+        if !self.sub_path.is_empty() {
+            let action = Action::MakeDirectory { path: self.sub_path.clone() };
+            executor.in_volume(root.into(), action).await?;
+        }
+        Ok(root.join(relative(&self.sub_path)?))
     }
 }
 
@@ -128,17 +140,4 @@ impl AttachedVolume {
         *view = container.attach(mount, path).await?;
         result
     }
-}
-
-/// Finds a path in a volume. It follows no link, since a sandbox can leave one that leads out.
-fn resolve(root: &Path, path: &str) -> io::Result<PathBuf> {
-    let resolved = root.join(relative(path)?);
-    let mut parents = resolved.ancestors().skip(1).take_while(|parent| parent.starts_with(root));
-    if parents.any(|parent| fs::symlink_metadata(parent).is_ok_and(|found| !found.is_dir())) {
-        return Err(io::Error::new(
-            io::ErrorKind::NotADirectory,
-            format!("{path}: a parent is not a directory"),
-        ));
-    }
-    Ok(resolved)
 }

@@ -107,6 +107,7 @@ fn run(job: Sealed, server: &Caller) -> io::Result<()> {
             caller.reply_with(mounts::bind(&source, read_only).map(Some));
         }
         Job::Commit(commit) => caller.reply_with(commit::run(&commit).map(|()| None)),
+        Job::Volume { root, action } => caller.reply(action.run(&root)),
         Job::Flatten { layers, below } => {
             caller.reply_with(flatten::run(&layers, &below).map(|()| None));
         }
