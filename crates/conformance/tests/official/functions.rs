@@ -23,7 +23,7 @@ const ALL: &[&str] = &[];
 const UNDER_CHAOS: &[&str] =
     &["test_calls", "test_javascript", "test_queues_and_dicts", "test_seeded_faults"];
 
-/// The fake's program, about to run unittest. It has an empty image cache.
+/// The fake's program, about to run a Python module. It has an empty image cache.
 struct Run {
     server: Command,
     python: PathBuf,
@@ -64,18 +64,22 @@ impl Run {
 
     /// Returns all that was printed.
     async fn pass(mut self, chaos: Option<u64>, tests: &[&str]) -> Result<String> {
+        let report = self.run_module(chaos, &[&["unittest", "-v"], tests].concat()).await?;
+        ensure!(!report.contains("Ran 0 tests"), "no scenario ran:\n{report}");
+        println!("{report}");
+        Ok(report)
+    }
+
+    async fn run_module(&mut self, chaos: Option<u64>, words: &[&str]) -> Result<String> {
         let server = self.server.args(["run", "--fail-on-leak"]);
         if let Some(seed) = chaos {
             server.args(["--chaos", &seed.to_string()]).env("FAULT_SEED", seed.to_string());
         }
-        server.arg("--").arg(&self.python).args(["-m", "unittest", "-v"]).args(tests);
+        server.arg("--").arg(&self.python).arg("-m").args(words);
         server
             .env("MODAL_FAKE_CACHE_DIR", self.home.path().join("cache"))
             .env("MODAL_SANDBOX_V2", "1");
-        let report = succeed(server).await?;
-        ensure!(report.contains("... ok"), "no scenario ran:\n{report}");
-        println!("{report}");
-        Ok(report)
+        succeed(server).await
     }
 }
 
@@ -132,5 +136,18 @@ async fn whole_apps_get_an_sdk_from_pip_where_the_callers_cannot_be_copied() -> 
         "test_containers.Containers.test_it_has_the_callers_sdk_and_none_of_its_other_packages";
     let report = run.pass(None, &[test]).await?;
     ensure!(report.contains(DOWNLOAD_NOTICE), "nothing was installed:\n{report}");
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs Modal's SDKs; run `cargo xtask test`"]
+async fn whole_apps_run_as_the_manual_opens() -> Result<()> {
+    let manual = fs::read_to_string(scripts("../../../../docs/fake.md"))?;
+    let example = manual.split("```python\n").nth(1).and_then(|rest| rest.split("```").next());
+    let mut run = Run::as_this_user("1.7.1")?;
+    fs::write(run.home.path().join("app.py"), example.context("the manual has no example")?)?;
+    run.server.current_dir(&run.home);
+    let report = run.run_module(None, &["modal", "run", "app.py"]).await?;
+    ensure!(report.contains("[0, 1, 4, 9, 16]"), "{report}");
     Ok(())
 }

@@ -202,6 +202,8 @@ impl Scheduler {
             ("MODAL_ENVIRONMENT", environment.into()),
             ("MODAL_CLOUD_PROVIDER", "CLOUD_PROVIDER_UNSPECIFIED".into()),
             ("MODAL_REGION", "local".into()),
+            // A network without a TUN device names a proxy, which the SDK has no package to use.
+            ("MODAL_DISABLE_API_PROXY", "1".into()),
             // For the router of a sandbox. Newer SDKs ignore `SSL_CERT_FILE`.
             ("MODAL_EXTRA_CA_CERT_FILE", BUNDLE.into()),
         ];
