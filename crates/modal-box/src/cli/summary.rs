@@ -37,7 +37,7 @@ enum ErrorKind {
     CommandExit,
     Timeout,
     Canceled,
-    UsageError,
+    Usage,
     Modalbox,
 }
 
@@ -110,7 +110,7 @@ impl Summary {
         let kind = match status {
             _ if error.is::<Interrupted>() => ErrorKind::Canceled,
             exit::TIMED_OUT => ErrorKind::Timeout,
-            exit::USAGE => ErrorKind::UsageError,
+            exit::USAGE => ErrorKind::Usage,
             _ => ErrorKind::Modalbox,
         };
         self.note_failure(status, kind);

@@ -51,3 +51,12 @@ async fn a_lease_of_the_first_release_is_listed_used_and_stopped() {
     world.run(&["stop", "calm-otter"]).await.ok();
     world.assert_clean();
 }
+
+#[tokio::test]
+async fn timing_json_names_a_wrong_use_and_our_own_failure_as_the_first_release_did() {
+    let world = World::new().await;
+    for (flag, kind) in [("--ttl=soon", "usage"), ("--id=absent", "modalbox")] {
+        let ran = world.run(&["run", "--timing-json", flag, "--", "true"]).await;
+        assert_eq!(ran.timing()["error_kind"], kind);
+    }
+}
