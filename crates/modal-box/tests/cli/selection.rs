@@ -203,6 +203,24 @@ async fn a_run_from_a_directory_that_would_be_empty_is_refused_by_its_rule() {
 }
 
 #[tokio::test]
+async fn a_rule_for_all_that_a_directory_holds_counts_as_ignoring_it() {
+    let world = World::new().await;
+    touch(&world, "one/a deep/a own/a excluded/a kept/a");
+    world.write(".gitignore", "one/*\ndeep/**\nkept/*\n");
+    world.write("own/.gitignore", "*\n");
+    world.write(".modalboxignore", "excluded/*");
+    world.sh("git init -q; touch kept/modalbox.toml; git add -f kept/a").await.ok();
+    let run_in = async |directory| world.sh(&format!("cd {directory}; modalbox run -- ls")).await;
+    run_in("one").await.fails(125, "by the rule .gitignore:1:one/*");
+    run_in("deep").await.fails(125, "by the rule .gitignore:2:deep/**");
+    run_in("own").await.fails(125, "by the rule own/.gitignore:1:*");
+    run_in("excluded").await.fails(125, ".modalboxignore leaves it out");
+    assert_eq!(run_in("kept").await.ok(), "a\n");
+    world.write("one/modalbox.toml", "");
+    assert_eq!(run_in("one").await.ok(), "a\nmodalbox.toml\n");
+}
+
+#[tokio::test]
 async fn what_git_does_not_look_into_is_sent_or_named() {
     let world = World::new().await;
     touch(&world, "was-file copied/a absent/a");

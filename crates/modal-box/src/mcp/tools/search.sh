@@ -65,10 +65,11 @@ list_with_git() {
     done
 }
 
-# Whoever asks for an ignored directory, or for `.git`, wants what is in it.
+# Whoever asks for an ignored directory, or for `.git`, wants what is in it. With a slash at the
+# end, a rule for all that the directory holds counts too, such as `out/*`.
 is_ignored() {
     case $PWD/ in */.git/*) return 0 ;; esac
-    [ "$top" != "$PWD" ] && ask_git_without_index -C "$top" check-ignore -q "./${PWD#"${top%/}"/}"
+    [ "$top" != "$PWD" ] && ask_git_without_index -C "$top" check-ignore -q "./${PWD#"${top%/}"/}/"
 }
 
 list() {

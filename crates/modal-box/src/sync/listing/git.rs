@@ -72,10 +72,11 @@ fn parse_line(line: &[u8], prefix: &[u8]) -> Option<Candidate> {
     is_below_root(name).then(|| Candidate { path: [prefix, name].concat(), status })
 }
 
-/// The rule by which the repository at `root` ignores `path`, as `FILE:LINE:PATTERN`.
-pub(crate) fn ignoring_rule(root: &Path, path: &Path) -> Option<String> {
-    // With `./`, no name is read as an option or as the magic of a pathspec.
-    let path = Path::new(".").join(path);
+/// The rule by which the repository at `root` ignores `directory`, as `FILE:LINE:PATTERN`.
+pub(crate) fn ignoring_rule(root: &Path, directory: &Path) -> Option<String> {
+    // With `./`, no name is read as an option or as the magic of a pathspec. With a slash at the
+    // end, a rule for all that the directory holds counts too, such as `scratch/*`.
+    let path = Path::new(".").join(directory).join("");
     let ask = |option: &str| {
         let output = git(root, ["check-ignore".as_ref(), option.as_ref(), path.as_os_str()]);
         output.ok().filter(|it| it.status.success())

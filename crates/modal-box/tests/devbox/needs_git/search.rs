@@ -105,7 +105,7 @@ async fn compare(agent: &Agent, seed: u64) -> usize {
             let found = set(&agent.ok(tool, call).await, &prefix);
             let ignored = agent
                 .bash(&format!(
-                    "cd {root}; git init -q; git check-ignore --no-index src/deep; {leave}"
+                    "cd {root}; git init -q; git check-ignore --no-index src/deep/; {leave}"
                 ))
                 .await;
             let is_ignored = ignored.starts_with("src/deep");
@@ -139,14 +139,18 @@ async fn a_tracked_file_and_an_ignored_directory_that_is_named_are_found() {
     let world = World::with_boxes(PLAIN_BOX).await;
     let (agent, _server) = world.agent().await;
     let agent = agent.in_new_box().await;
-    let setup = "git init -q; printf 'out/\n*.log\n' > .gitignore; mkdir out
-        for f in out/a.js kept.log other.log; do echo needle > $f; done; git add -f kept.log";
+    let setup = "git init -q; printf 'out/\n*.log\nlib/*\n' > .gitignore; mkdir out lib .venv
+        echo '*' > .venv/.gitignore
+        for f in out/a.js lib/b.js .venv/c.js kept.log other.log; do echo needle > $f; done
+        git add -f kept.log";
     assert_eq!(agent.bash(setup).await, "");
     for (tool, call, found) in [
         ("grep", json!({ "pattern": "needle" }), "/work/kept.log:1:needle"),
         ("glob", json!({ "pattern": "*.{js,log}" }), "/work/kept.log"),
         ("glob", json!({ "pattern": "out/*.js" }), "/work/out/a.js"),
         ("glob", json!({ "pattern": "./out/**" }), "/work/out/a.js"),
+        ("glob", json!({ "pattern": "lib/*.js" }), "/work/lib/b.js"),
+        ("grep", json!({ "pattern": "needle", "path": ".venv" }), "/work/.venv/c.js:1:needle"),
         ("glob", json!({ "pattern": "absent/*.js" }), "No files found"),
         ("glob", json!({ "pattern": ".git/HEAD" }), "/work/.git/HEAD"),
         ("grep", json!({ "pattern": "needle", "include": "out/*" }), "/work/out/a.js:1:needle"),
