@@ -163,6 +163,7 @@ impl TreeSync {
             workdir: self.workdir.clone(),
             ledger: self.ledger.clone(),
             synced: Arc::new(ledger.records),
+            has_synced: there.is_some(),
             directories: Arc::default(),
             local_time: here,
             sandbox_time: there,

@@ -179,6 +179,20 @@ async fn an_edit_that_was_never_synced_stays_and_an_earlier_download_is_no_edit(
 }
 
 #[tokio::test]
+async fn without_a_sync_an_edit_to_a_file_that_the_sandbox_made_stays() {
+    let world = World::with_lease().await;
+    let run = async |script| {
+        world.run(&["run", "--id=box", "--no-sync", "--download=new.py", "--shell", script]).await
+    };
+    run("echo generated > new.py").await.ok();
+    run("echo again > new.py").await.ok();
+    assert_eq!(world.read("new.py"), "again\n");
+    world.write("new.py", "ours\n");
+    run("echo formatted >> new.py").await.fails(125, "new.py changed here and in the sandbox");
+    assert_eq!(world.sh("cat new.py new.py.sandbox").await.ok(), "ours\nagain\nformatted\n");
+}
+
+#[tokio::test]
 async fn a_glob_that_matches_only_old_files_gets_a_warning() {
     const WARNING: &str = "warning: the command wrote none of the files that match report.xml";
     let world = World::with_lease().await;

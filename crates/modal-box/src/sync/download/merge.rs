@@ -31,6 +31,8 @@ pub(super) struct Merge {
     pub synced: Arc<Records>,
     pub directories: Arc<Directories>,
     pub downloaded: Records,
+    /// Whether this run began with a sync.
+    pub has_synced: bool,
     /// When the run began.
     pub started: SystemTime,
     /// The files still to come, each with whether the command wrote it.
@@ -124,9 +126,11 @@ impl Merge {
         let (key, changed_at) = (self.key(path), self.change_time(path)?);
         let synced = self.synced.get(&key);
         // What no sync has sent is an output, and a new output replaces one from before the run.
+        // Without a sync, an earlier download may be a source whose edits the sandbox has not seen.
+        let is_replaceable = is_written && (self.has_synced || !self.downloaded.contains_key(&key));
         if synced.is_none()
             && changed_at
-                .is_none_or(|it| is_written && it < self.started && !self.was_moved_in(path))
+                .is_none_or(|it| is_replaceable && it < self.started && !self.was_moved_in(path))
         {
             return Ok(Verdict::Theirs);
         }

@@ -42,6 +42,7 @@ pub struct Baseline {
     pub(super) workdir: String,
     pub(super) ledger: Option<PathBuf>,
     pub(super) synced: Arc<Records>,
+    pub(super) has_synced: bool,
     /// Empty if this run did not sync.
     pub(super) directories: Arc<Directories>,
     pub(super) local_time: SystemTime,
@@ -103,7 +104,7 @@ impl Download {
             |part| matches!(part, Component::Normal(it) if !it.eq_ignore_ascii_case(".git"));
         ensure!(
             !text.is_empty() && Path::new(text).components().all(is_plain),
-            "it must lie below the current directory"
+            "it must lie below the current directory and outside .git; `**` matches every file"
         );
         self.patterns.push(Pattern { matcher: GlobSet::new([glob(text)?])?, text: text.into() });
         Ok(self)
@@ -141,6 +142,7 @@ impl Download {
                     synced: baseline.synced.clone(),
                     directories: baseline.directories.clone(),
                     downloaded: history.unwrap_or_default(),
+                    has_synced: baseline.has_synced,
                     started: baseline.local_time,
                     expected,
                     saved: Records::new(),
