@@ -8,7 +8,7 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use modal_client::{Container, FileKind, Files, Placement, Unpacker};
 
 use super::{
@@ -102,6 +102,11 @@ async fn download(container: &Container, remote: &str, local: &str) -> Result<()
     let info = files.stat(remote).await?;
     match info.kind {
         FileKind::Directory => {
+            ensure!(
+                local.is_dir() || !local.exists(),
+                "cannot copy the directory {remote} over the file {}",
+                local.display()
+            );
             files.download_dir_with(remote, Unpacker::new(local)).await?.check()?
         }
         FileKind::Symlink => download_link(container, remote, &local).await?,

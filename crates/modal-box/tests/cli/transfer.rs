@@ -70,3 +70,12 @@ async fn cp_from_a_lease_takes_neither_git_nor_a_link_that_leads_out() {
     world.run(&["cp", "box:b/out", "."]).await.fails(125, "it is a link to /etc");
     assert_eq!(world.sh("find . | sort | xargs").await.ok(), ". ./1 ./b ./b/2\n");
 }
+
+#[tokio::test]
+async fn cp_from_a_lease_refuses_a_directory_in_place_of_a_file() {
+    let world = World::with_lease().await;
+    world.remote("mkdir dir; touch dir/a").await;
+    world.write("file", "ours");
+    world.run(&["cp", "box:dir", "file"]).await.fails(125, "/dir over the file file");
+    assert_eq!(world.sh("ls -A; cat file").await.ok(), "file\nours");
+}
