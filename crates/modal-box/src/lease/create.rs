@@ -4,12 +4,12 @@ use std::{future::pending, path::Path, pin::pin, time::Duration};
 
 use anyhow::{Context, Error, Result};
 use futures_util::FutureExt;
-use modal_client::{Image, RateCard, Runtime, SandboxOptions, Secret};
+use modal_client::{Image, RateCard, Runtime, SandboxOptions, Secret, tag_value};
 use tokio::sync::SetOnce;
 
 use super::{
     CREATE_TIMEOUT, Claim, Lease, Leases, Scope, Slug, claim,
-    names::{free_slug, new_id, tag_value},
+    names::{free_slug, new_id},
 };
 use crate::{config::Settings, keep_alive::KEEP_ALIVE, waiting::noting};
 

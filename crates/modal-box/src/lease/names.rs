@@ -1,4 +1,4 @@
-//! Ids, slugs and the values of tags.
+//! Ids and slugs.
 
 use std::str::FromStr;
 
@@ -11,7 +11,6 @@ const NOUNS: [&str; 16] = [
     "marten", "newt", "otter", "puffin", "raven", "stoat",
 ];
 const MAX_SLUG_CHARS: usize = 41;
-const MAX_TAG_CHARS: usize = 63;
 const SLUG_TRIES: usize = 20;
 
 /// A name for people to type: lower-case letters and digits, with single dashes between.
@@ -46,14 +45,10 @@ pub(super) fn free_slug(wanted: Option<&Slug>, is_taken: impl Fn(&str) -> bool) 
     [base.clone()].into_iter().chain(suffixed).find(|slug| !is_taken(slug))
 }
 
-/// Keeps to the characters and the length that are known to be safe in a tag.
-pub(super) fn tag_value(text: &str) -> String {
-    let safe = |c: char| if c.is_ascii_alphanumeric() || "._".contains(c) { c } else { '-' };
-    text.chars().map(safe).take(MAX_TAG_CHARS).collect()
-}
-
 #[cfg(test)]
 mod tests {
+    use modal_client::tag_value;
+
     use super::*;
 
     #[test]
