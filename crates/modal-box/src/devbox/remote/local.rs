@@ -32,7 +32,7 @@ pub struct LocalRemote {
 }
 
 impl LocalRemote {
-    /// The files that `modalbox run` would send from `root`.
+    /// The files that a sync with no settings would send from `root`.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into(), rules: Rules::default() }
     }
