@@ -80,6 +80,10 @@ impl Shell {
     }
 }
 
+/// The command that runs `script` in the login shell `shell`, or in `sh` if there is no such shell.
+///
+/// Debian's `/etc/profile` resets `PATH`, so the image's is then put back in front. Unlike the SDK's
+/// `script`, this leaves a profile that only adds to `PATH` in charge, as a user's own shell does.
 fn log_in(shell: &str, script: &str) -> Vec<String> {
     ["sh", "-c", include_str!("login.sh"), "sh", shell, script].map(Into::into).into()
 }

@@ -258,6 +258,7 @@ impl Steps<'_> {
         variables: Variables,
     ) -> Result<Outcome> {
         let command = lease.sandbox().command("sh").workdir("/");
+        // The script makes the directory, which is missing with `--no-sync` or with no file to sync.
         // Its name begins the shell's message for a program that is not found.
         let command =
             command.args(["-c", include_str!("enter.sh"), "modalbox", directory]).args(&job.argv);
