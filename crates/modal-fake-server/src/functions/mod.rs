@@ -26,11 +26,11 @@ use crate::{
     faults::Faults,
     latch::Latch,
     model::{
-        Ending, Model,
-        functions::{Effect, Failure, Functions, Stop},
+        Ending,
+        functions::{Effect, Failure, Functions, Layout, Stop},
     },
     network::Gateway,
-    runner::Runner,
+    runner::{Runner, Task},
     store::Store,
     wakeups::Wakeups,
     workspace::Workspace,
@@ -204,7 +204,9 @@ impl Scheduler {
                         stopping.push(handle.clone());
                     }
                 }
-                Effect::AppDone { app_id } => self.end_detached_app(&workspace.model, app_id),
+                Effect::AppDone { app_id } => {
+                    tokio::spawn(self.clone().end_detached_app(app_id));
+                }
             }
         }
         if let Some(time) = workspace.model.functions.next_timer() {
@@ -214,10 +216,14 @@ impl Scheduler {
     }
 
     /// Its sandboxes keep it running, as they do not need its client.
-    fn end_detached_app(self: &Arc<Self>, model: &Model, app_id: String) {
-        if !model.sandboxes.running().any(|sandbox| sandbox.app_id == app_id) {
-            let scheduler = self.clone();
-            tokio::spawn(async move { scheduler.stop_app(&app_id).await });
+    async fn end_detached_app(self: Arc<Self>, app_id: String) {
+        let is_its = |task: &Arc<Task>| task.app_id == app_id && task.owner.sandbox_id().is_some();
+        while let Some(sandbox) = self.parts.runner.running().into_iter().find(is_its) {
+            sandbox.end.wait().await;
+        }
+        // A call that began meanwhile will report its own end.
+        if self.update(|functions| functions.layout(&app_id).is_some_and(Layout::is_done)) {
+            drop(self.stop_app(&app_id).await);
         }
     }
 

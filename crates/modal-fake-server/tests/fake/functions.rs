@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use modal_fake_server::Fault;
-use modal_proto::api::{self, ObjectCreationType as Creation, function::DefinitionType};
+use modal_proto::api::{self, AppState, ObjectCreationType as Creation, function::DefinitionType};
 use tonic::Code;
 
 use crate::wire::{Reply, Wire, eventually, message, real, refusal, scripted};
@@ -95,6 +95,26 @@ async fn an_entry_of_a_dict_expires_after_a_week_without_use() {
     assert!(has("read").await);
     fake.advance_clock(24 * HOUR).await;
     assert_eq!((has("read").await, has("idle").await), (true, false));
+}
+
+#[tokio::test]
+async fn a_detached_app_ends_with_its_last_sandbox() {
+    let (_fake, mut wire) = scripted().await;
+    let request = message!(api::AppCreateRequest { app_state: AppState::Detached });
+    wire.app_id = wire.call::<api::AppCreateResponse>("AppCreate", request).await.unwrap().app_id;
+    let state = async || {
+        let request = message!(api::AppGetLifecycleRequest { app_id: &wire.app_id });
+        let reply = wire.call::<api::AppGetLifecycleResponse>("AppGetLifecycle", request).await;
+        reply.unwrap().lifecycle.unwrap().app_state()
+    };
+    let sandboxes = [wire.sandbox().await, wire.sandbox().await];
+    let request = message!(api::AppClientDisconnectRequest { app_id: &wire.app_id });
+    wire.call::<()>("AppClientDisconnect", request).await.unwrap();
+    for sandbox in sandboxes {
+        assert_eq!(state().await, AppState::DetachedDisconnected);
+        sandbox.terminate().await;
+    }
+    eventually(async || state().await == AppState::Stopped).await;
 }
 
 #[tokio::test]

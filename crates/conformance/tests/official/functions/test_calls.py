@@ -68,7 +68,10 @@ class Calls(Scenario):
         call.cancel()
         with self.assertRaises(modal.exception.RemoteError):
             call.get()
-        self.assertIn(container, [it["task_id"] for it in admin("GET", "/containers")])
+        later = self.queue()
+        later.put("through")
+        self.assertEqual(calls.wait_at.remote(later), "through")
+        self.assertEqual(later.get(partition="arrived"), container)
 
     def test_generators_stream_their_values(self):
         self.assertEqual(list(calls.repeat.remote_gen("v", 3)), [(0, "v"), (1, "v"), (2, "v")])

@@ -34,7 +34,14 @@ class Containers(Scenario):
 
     def test_a_blocked_network_still_carries_blobs(self):
         payload = b"x" * (3 << 20)
-        self.assertEqual(app.offline.remote(payload)[0], payload)
+        self.assertEqual(app.offline.remote(bytes, payload), payload)
+
+    def test_only_an_open_network_reaches_a_tunnel(self):
+        sandbox = modal.Sandbox.create(app=app.app, unencrypted_ports=[8000])
+        self.addCleanup(sandbox.terminate)
+        address = sandbox.tunnels()[8000].tcp_socket
+        self.assertTrue(app.inside.remote(app.reaches, address))
+        self.assertFalse(app.offline.remote(app.reaches, address))
 
     def test_a_restricted_function_cannot_use_modal(self):
         self.assertIn("restrict_modal_access", app.restricted.remote())

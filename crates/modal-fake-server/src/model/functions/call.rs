@@ -215,7 +215,7 @@ impl Functions {
             function.unfinished_inputs -= 1;
             if let Some(layout) = self.layouts.get_mut(&function.app_id) {
                 layout.unfinished_inputs -= 1;
-                if layout.unfinished_inputs == 0 && layout.is_abandoned {
+                if layout.is_done() {
                     self.effects.push(Effect::AppDone { app_id: function.app_id.clone() });
                 }
             }

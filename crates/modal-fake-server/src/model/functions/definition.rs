@@ -11,7 +11,6 @@ use tonic::Status;
 use crate::{ids, model::check, schema::SCHEMA};
 
 const DEFAULT_TIMEOUT_SECS: u32 = 300;
-const MAX_TIMEOUT_SECS: u32 = 24 * 60 * 60;
 const MIN_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Clone)]
@@ -179,9 +178,9 @@ pub(crate) fn unserved(name: &str, feature: &str) -> Status {
 fn checked_spec(encoded: &Bytes) -> Result<api::Function, Status> {
     let spec = api::Function::decode(encoded.clone())
         .map_err(|error| Status::invalid_argument(error.to_string()))?;
-    check::require(spec.timeout_secs <= MAX_TIMEOUT_SECS, || {
-        format!("Timeout must be at most {MAX_TIMEOUT_SECS} seconds, got {}", spec.timeout_secs)
-    })?;
+    if spec.timeout_secs > 0 {
+        check::timeout(spec.timeout_secs)?;
+    }
     check::volume_mounts(&spec.volume_mounts)?;
     Ok(spec)
 }

@@ -33,6 +33,13 @@ pub(super) struct Binding {
     options: Vec<api::FunctionOptions>,
 }
 
+impl Layout {
+    /// Whether its client has left, and no input is unfinished.
+    pub fn is_done(&self) -> bool {
+        self.is_abandoned && self.unfinished_inputs == 0
+    }
+}
+
 impl Functions {
     pub fn layout(&self, app_id: &str) -> Option<&Layout> {
         self.layouts.get(app_id)
@@ -136,7 +143,7 @@ impl Functions {
     pub fn abandon_app(&mut self, app_id: &str) {
         let layout = self.layouts.entry(app_id.into()).or_default();
         layout.is_abandoned = true;
-        if layout.unfinished_inputs == 0 {
+        if layout.is_done() {
             self.effects.push(Effect::AppDone { app_id: app_id.into() });
         }
     }

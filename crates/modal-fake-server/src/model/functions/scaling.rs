@@ -96,18 +96,20 @@ impl Pool {
     /// a Queue. Returns when to look again.
     pub(super) fn relieve_stall(&mut self, scaling: &Scaling, now: Time) -> Option<Time> {
         self.levels.values_mut().for_each(|it| it.allowance = it.allowance.max(scaling.warm()));
-        // The others are most likely waiting for the deepest.
-        let in_use = self.slots_in_use(*self.levels.keys().next_back()?, |_| true);
-        let level = self.levels.values_mut().next_back()?;
+        // Callers are most likely waiting for deeper calls, so those go first and count as progress.
+        let depth = *self.levels.iter().rfind(|(_, level)| !level.waiting.is_empty())?.0;
+        let progress = self.levels.range(depth..).map(|(_, level)| level.last_dispatch).max()?;
+        let in_use = self.slots_in_use(depth, |_| true);
+        let level = self.levels.get_mut(&depth)?;
         let is_full = in_use >= level.allowance * scaling.target_slots;
-        if level.waiting.is_empty() || !is_full || level.allowance >= scaling.ceiling() {
+        if !is_full || level.allowance >= scaling.ceiling() {
             return None;
         }
-        if level.last_dispatch + STALL <= now {
+        if progress + STALL <= now {
             level.allowance = (2 * level.allowance).min(scaling.ceiling());
             level.last_dispatch = now;
         }
-        Some(level.last_dispatch + STALL)
+        Some(progress.max(level.last_dispatch) + STALL)
     }
 
     /// Starts the containers that are missing, and drains those that are spare. Returns when to look

@@ -93,10 +93,11 @@ impl Functions {
         }
     }
 
-    /// Returns false, and takes nothing, while the caller is too far behind.
-    pub fn put_chunks(&mut self, call_id: &str, chunks: &[api::DataChunk]) -> bool {
-        let call = self.call_ids.serial(call_id).and_then(|serial| self.calls.get_mut(&serial));
-        let Some(call) = call.filter(|call| !call.unfinished.is_empty()) else { return true };
+    /// Returns false, and takes nothing, while the caller is too far behind. Chunks from a container
+    /// that does not run the call are ignored.
+    pub fn put_chunks(&mut self, task_id: &str, call_id: &str, chunks: &[api::DataChunk]) -> bool {
+        let serial = self.call_ids.serial(call_id).filter(|&call| self.runs_call(task_id, call));
+        let Some(call) = serial.and_then(|serial| self.calls.get_mut(&serial)) else { return true };
         if call.chunk_bytes > MAX_UNREAD_CHUNK_BYTES {
             return false;
         }
@@ -219,6 +220,11 @@ impl Functions {
             }
         }
         format!("the container failed to start: {}", result.exception)
+    }
+
+    fn runs_call(&self, task_id: &str, call: u64) -> bool {
+        let is_its = |it: &Attempt| self.inputs.get(&it.input).is_some_and(|it| it.call == call);
+        self.container(task_id).is_ok_and(|(container, _)| container.attempts().any(is_its))
     }
 
     fn item(&self, attempt: &Attempt) -> Option<api::FunctionGetInputsItem> {

@@ -348,6 +348,48 @@ fn callers_that_wait_leave_room_for_the_calls_that_they_make() {
 }
 
 #[test]
+fn stuck_inputs_get_more_containers_while_a_deeper_call_runs() {
+    let mut world = World::new(&api::Function::default());
+    world.call(CallKind::Map, "", 12);
+    world.task_ids().iter().for_each(|task_id| world.fetch(task_id, false));
+    let parent = world.containers.values().next().unwrap().inputs[0].input_id.clone();
+    world.call(CallKind::Spawned, &parent, 1);
+    for _ in 0..10 {
+        world.task_ids().iter().for_each(|task_id| world.fetch(task_id, false));
+        world.advance(SECOND);
+    }
+    assert_eq!(world.functions.stats(&world.id).unwrap().num_running_inputs, 13);
+}
+
+#[test]
+fn a_generator_gets_values_only_from_the_container_that_runs_it() {
+    let mut world = World::new(&api::Function::default());
+    let call_id = world.call(CallKind::Single, "", 1);
+    world.call(CallKind::Single, "", 1);
+    let [own, other] = world.task_ids().try_into().unwrap();
+    for (task_id, taken) in [(&own, 1), (&other, 0)] {
+        world.fetch(task_id, false);
+        let last = world.functions.chunks_after(&call_id, 0).unwrap().0.len() as u64;
+        let chunk = api::DataChunk { index: last + 1, ..Default::default() };
+        assert!(world.functions.put_chunks(task_id, &call_id, &[chunk]));
+        assert_eq!(world.functions.chunks_after(&call_id, last).unwrap().0.len(), taken);
+    }
+}
+
+#[test]
+fn a_timeout_outside_modals_range_is_refused_also_as_an_option() {
+    let define = |timeout_secs| {
+        let encoded = api::Function { timeout_secs, ..Default::default() }.encode_to_vec();
+        Definition::new(&[encoded.into()], Author::default(), String::new())
+    };
+    for (secs, is_valid) in [(9, false), (10, true), (86_400, true), (86_401, false)] {
+        let options = api::FunctionOptions { timeout_secs: Some(secs), ..Default::default() };
+        assert_eq!(define(secs).is_ok(), is_valid, "{secs}");
+        assert_eq!(define(0).unwrap().with_options(&options).is_ok(), is_valid, "{secs}");
+    }
+}
+
+#[test]
 fn calls_that_were_read_are_forgotten_without_the_clock() {
     let mut world = World::new(&api::Function::default());
     for _ in 0..6000 {
@@ -384,7 +426,7 @@ fn options_replace_fields_and_keep_those_that_our_protos_lack() {
     // Field 200 with the number 7.
     const UNKNOWN: [u8; 3] = [0xc0, 0x0c, 7];
     let spec =
-        api::Function { secret_ids: vec!["old".into()], timeout_secs: 9, ..Default::default() };
+        api::Function { secret_ids: vec!["old".into()], timeout_secs: 19, ..Default::default() };
     let encoded = [[spec.encode_to_vec(), UNKNOWN.into()].concat().into()];
     let options = api::FunctionOptions {
         secret_ids: vec!["new".into()],
@@ -393,6 +435,6 @@ fn options_replace_fields_and_keep_those_that_our_protos_lack() {
     };
     let base = Definition::new(&encoded, Author::default(), String::new()).unwrap();
     let variant = base.with_options(&options).unwrap();
-    assert_eq!((&variant.spec.secret_ids, variant.spec.timeout_secs), (&options.secret_ids, 9));
+    assert_eq!((&variant.spec.secret_ids, variant.spec.timeout_secs), (&options.secret_ids, 19));
     assert!(variant.encoded.windows(3).any(|bytes| bytes == UNKNOWN));
 }

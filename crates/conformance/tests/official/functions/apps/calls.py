@@ -47,7 +47,7 @@ async def ticks(count):
     raise OwnError("no more ticks")
 
 
-@app.function()
+@app.function(max_containers=1)
 def wait_at(gate):
     gate.put(os.environ["MODAL_TASK_ID"], partition="arrived")
     while (value := gate.get(block=False)) is None:

@@ -30,9 +30,8 @@ def inside(function, *args):
 
 
 @app.function(block_network=True)
-def offline(payload):
-    addresses = [name for _, name in socket.if_nameindex()]
-    return payload, addresses
+def offline(function, *args):
+    return function(*args)
 
 
 @app.function(restrict_modal_access=True)
@@ -66,6 +65,14 @@ def write(name, text):
 def read(name):
     volume.reload()
     return pathlib.Path("/data", name).read_text()
+
+
+def reaches(address):
+    try:
+        socket.create_connection(address).close()
+    except OSError:
+        return False
+    return True
 
 
 def use_a_sandbox():

@@ -101,12 +101,11 @@ async fn put_outputs(call: Call, request: api::FunctionPutOutputsRequest) -> Rep
 }
 
 async fn put_chunks(call: Call, request: api::FunctionCallPutDataRequest) -> Reply<()> {
-    task_id(&call)?;
+    let task_id = task_id(&call)?;
     let Some(CallInfo::FunctionCallId(id) | CallInfo::AttemptToken(id)) = request.call_info else {
         return Err(Status::invalid_argument("A call's id or an attempt's token is needed"));
     };
-    let put =
-        |functions: &mut Functions| functions.put_chunks(&id, &request.data_chunks).then_some(());
+    let put = |it: &mut Functions| it.put_chunks(task_id, &id, &request.data_chunks).then_some(());
     call.cloud.scheduler.until(&id, put).await;
     Ok(())
 }
