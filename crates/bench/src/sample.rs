@@ -16,6 +16,12 @@ pub enum Metric {
     PeakMib,
     /// The fake's CPU time over the side's whole run, without its commands'.
     FakeCpuMs,
+    /// The fake's share of the CPU time of all who take part.
+    FakeCpuPercent,
+    /// The fake's resident size at the end of the run.
+    FakeMib,
+    /// How much of that the run added.
+    FakeGrowthMib,
     /// Calls that follow one another.
     RoundTrips,
 }
@@ -28,6 +34,9 @@ impl Metric {
             Self::CpuMs => "CPU ms",
             Self::PeakMib => "peak MiB",
             Self::FakeCpuMs => "fake's CPU ms",
+            Self::FakeCpuPercent => "fake's CPU %",
+            Self::FakeMib => "fake's MiB",
+            Self::FakeGrowthMib => "fake's growth MiB",
             Self::RoundTrips => "round trips",
         }
     }
@@ -41,6 +50,11 @@ impl Sample {
     /// A run that took this long.
     pub fn wall(time: Duration) -> Self {
         Self::default().with(Metric::WallMs, millis(time))
+    }
+
+    /// One figure, if it was measured.
+    pub fn get(&self, metric: Metric) -> Option<f64> {
+        self.0.get(&metric).copied()
     }
 
     /// Sets one figure.

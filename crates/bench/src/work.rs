@@ -79,9 +79,16 @@ pub async fn timed(work: impl Future<Output = Result<()>>) -> Result<Sample> {
 ///
 /// A side reads that itself, since the figure that `wait4` gives includes its parent's.
 pub fn print(sample: Sample) -> Result<()> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let kib: f64 = peak.context("the kernel reports no peak memory")?.trim().parse()?;
-    println!("{}", serde_json::to_string(&sample.with(Metric::PeakMib, kib / 1024.0))?);
+    let sample = sample.with(Metric::PeakMib, memory_mib("self", "VmHWM:")?);
+    println!("{}", serde_json::to_string(&sample)?);
     Ok(())
+}
+
+/// One of the sizes in a process's `status` file.
+pub fn memory_mib(process: &str, label: &str) -> Result<f64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let size = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
+    let kib: f64 =
+        size.with_context(|| format!("the kernel reports no {label}"))?.trim().parse()?;
+    Ok(kib / 1024.0)
 }

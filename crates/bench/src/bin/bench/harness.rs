@@ -72,20 +72,27 @@ impl Harness {
         self.block_on(bench::work::timed(work))
     }
 
+    /// The Python that has Modal's SDK.
+    pub fn python(&self) -> Command {
+        program(self.tools.join("python-1.7.1/bin/python"))
+    }
+
     /// The program of a side that takes the words of `bench::work::Work`.
     pub fn side(&self, name: &str) -> Result<Command> {
-        let peers = Path::new(env!("CARGO_MANIFEST_DIR")).join("peers");
         let (mut command, argument) = match name {
-            "python" => {
-                (program(self.tools.join("python-1.7.1/bin/python")), peers.join("peer.py"))
-            }
-            "js" => (program("node"), peers.join("peer.cjs")),
+            "python" => (self.python(), peer("peer.py")),
+            "js" => (program("node"), peer("peer.cjs")),
             "bare" => return built("bench-bare"),
             _ => (built("bench-client")?, name.into()),
         };
         command.arg(argument).env("NODE_PATH", self.tools.join("js-0.11.2/node_modules"));
         Ok(command)
     }
+}
+
+/// The path of a script for one of Modal's SDKs.
+pub fn peer(name: &str) -> PathBuf {
+    [env!("CARGO_MANIFEST_DIR"), "peers", name].iter().collect()
 }
 
 /// A program that gets none of the user's settings, so none of their Modal credentials.

@@ -6,6 +6,7 @@ use std::{
     io::Read,
     path::Path,
     process::{Child, Command, Stdio},
+    time::Duration,
 };
 
 use anyhow::{Context, Result, ensure};
@@ -76,6 +77,15 @@ impl<'a> Server<'a> {
     pub fn add_delay(&self) -> Result<()> {
         let fault = json!({"kind": "delay", "method": "*", "ms": 30});
         self.send(self.request(Method::POST, "faults").json(&fault)).map(drop)
+    }
+
+    pub fn advance_clock(&self, by: Duration) -> Result<()> {
+        let advance = json!({"advance_secs": by.as_secs()});
+        self.send(self.request(Method::POST, "clock").json(&advance)).map(drop)
+    }
+
+    pub fn resident_mib(&self) -> Result<f64> {
+        bench::work::memory_mib(&self.process.id().to_string(), "VmRSS:")
     }
 
     /// Points a program at this server.

@@ -2,6 +2,7 @@
 
 mod cli;
 mod fake;
+mod function;
 mod growth;
 mod library;
 mod network;
@@ -29,9 +30,17 @@ pub struct Case {
 }
 
 pub fn all() -> impl Iterator<Item = &'static Case> {
-    [library::CASES, cli::CASES, fake::CASES, network::CASES, tools::CASES, growth::CASES]
-        .into_iter()
-        .flatten()
+    [
+        library::CASES,
+        cli::CASES,
+        fake::CASES,
+        function::CASES,
+        network::CASES,
+        tools::CASES,
+        growth::CASES,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The stdout of a script, which must succeed.
