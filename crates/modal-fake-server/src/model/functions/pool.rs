@@ -40,7 +40,8 @@ impl Pool {
 
     /// An input keeps its place in line over retries.
     pub fn enqueue(&mut self, depth: u32, attempt: Attempt, now: Time) {
-        let level = self.levels.entry(depth).or_insert_with(|| Level::new(now));
+        let others = self.levels.len();
+        let level = self.levels.entry(depth).or_insert_with(|| Level::new(others, now));
         level.waiting.insert(attempt.input, attempt);
     }
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::clock::Time;
 
-/// The containers that the inputs of one depth may fill at first.
+/// The containers that the inputs of a Function's first level may fill at first.
 const FIRST_ALLOWANCE: usize = 8;
 /// What that can grow to, unless the Function names a `max_containers`.
 const DEFAULT_CEILING: usize = 32;
@@ -86,8 +86,11 @@ pub(super) fn merge(base: AutoscalerSettings, changes: AutoscalerSettings) -> Au
 }
 
 impl Level {
-    pub fn new(now: Time) -> Self {
-        Self { waiting: BTreeMap::new(), allowance: FIRST_ALLOWANCE, last_dispatch: now }
+    /// Each level that the Function already has halves the allowance, or a recursion would swamp the
+    /// machine.
+    pub fn new(other_levels: usize, now: Time) -> Self {
+        let allowance = FIRST_ALLOWANCE.unbounded_shr(other_levels as u32).max(1);
+        Self { waiting: BTreeMap::new(), allowance, last_dispatch: now }
     }
 }
 

@@ -344,7 +344,7 @@ fn callers_that_wait_leave_room_for_the_calls_that_they_make() {
         }
     }
     assert_eq!(world.read(&root, 0).items.len(), 100);
-    assert!(world.most_containers <= 8 * (DEPTH + 1), "{}", world.most_containers);
+    assert!(world.most_containers <= 8 + 4 + 2 + 1, "{}", world.most_containers);
 }
 
 #[test]
