@@ -73,8 +73,16 @@ pub(crate) struct Journal {
 #[derive(Debug)]
 struct RecordedCall {
     call: Call,
-    /// A small request's type and bytes, not yet decoded, since most journals are never read.
-    raw: Option<(&'static str, Box<[u8]>)>,
+    request: Option<KeptRequest>,
+}
+
+/// A request in a compact form, since most journals are never read.
+#[derive(Debug)]
+enum KeptRequest {
+    /// A small one's type and bytes.
+    Raw(&'static str, Box<[u8]>),
+    /// A large one's JSON, which has no payloads. As a `Value` it would take several times as much.
+    Redacted(Box<str>),
 }
 
 /// Writes one call's entry. The call counts as cancelled if this is dropped before the end.
@@ -110,7 +118,7 @@ impl Journal {
             attempt,
             request: Value::Null,
         };
-        let entry = Arc::new(Mutex::new(RecordedCall { call, raw: None }));
+        let entry = Arc::new(Mutex::new(RecordedCall { call, request: None }));
         entries.push_back(entry.clone());
         if entries.len() > self.most {
             entries.pop_front();
@@ -143,13 +151,17 @@ impl Journal {
 
     fn show(
         &self,
-        RecordedCall { call, raw }: &RecordedCall,
+        RecordedCall { call, request }: &RecordedCall,
         wanted: impl Fn(&str) -> bool,
     ) -> Option<Call> {
         let mut call = wanted(&call.method).then(|| call.clone())?;
-        if let Some((message, bytes)) = raw {
-            call.request = redact::to_json(message, Bytes::copy_from_slice(bytes), &self.marks);
-        }
+        call.request = match request {
+            Some(KeptRequest::Raw(message, bytes)) => {
+                redact::to_json(message, Bytes::copy_from_slice(bytes), &self.marks)
+            }
+            Some(KeptRequest::Redacted(json)) => serde_json::from_str(json).unwrap_or_default(),
+            None => Value::Null,
+        };
         Some(call)
     }
 
@@ -161,11 +173,13 @@ impl Journal {
 impl Recorder {
     /// Records the request. `message` is the full name of its type.
     pub fn request(&self, message: &'static str, bytes: &Bytes) {
-        let entry = &mut *self.entry.lock();
-        match bytes.len() {
-            ..=MAX_RAW_BYTES => entry.raw = Some((message, bytes[..].into())),
-            _ => entry.call.request = redact::to_json(message, bytes.clone(), &self.journal.marks),
-        }
+        let request = if bytes.len() <= MAX_RAW_BYTES {
+            KeptRequest::Raw(message, bytes[..].into())
+        } else {
+            let json = redact::to_json(message, bytes.clone(), &self.journal.marks);
+            KeptRequest::Redacted(json.to_string().into())
+        };
+        self.entry.lock().request = Some(request);
     }
 
     pub fn input_counter(&self) -> InputCounter {
