@@ -17,21 +17,22 @@ async fn python(world: &World, venv: &str, script: &str, arguments: &[&str]) {
     assert_eq!(finished.code, 0, "{}{}", finished.stdout, finished.stderr);
 }
 
-/// A project from `init` and `add`, for a repository whose test fails.
-async fn project() -> World {
+/// A project from `init` and `add`, for a repository whose test fails, and its Git server's port.
+async fn project() -> (World, String) {
     let world = World::new().await;
-    let repository = GitServer::start(&world).await.repository("acme/app");
+    let server = GitServer::start(&world).await;
+    let repository = server.repository("acme/app");
     repository.commit("calculator.py", "def add(a, b):\n    return a - b\n");
     repository.commit("test_calculator.py", FAILING_TEST);
     world.succeed(&["init", "."]).await;
     world.succeed(&["add", &repository.url]).await;
-    world
+    (world, server.url.rsplit(':').next().unwrap().into())
 }
 
 #[tokio::test]
 #[ignore = "needs Python and Git"]
 async fn the_official_client_fixes_a_test_over_both_transports() {
-    let world = project().await;
+    let (world, _) = project().await;
     world.succeed(&["prebake"]).await;
     world.fake.clear_journal();
     let (url, _server) = world.serve_http(&[]).await;
@@ -47,9 +48,9 @@ async fn the_official_client_fixes_a_test_over_both_transports() {
 #[tokio::test]
 #[ignore = "needs Python and Git"]
 async fn the_official_client_fixes_a_test_with_no_account() {
-    let mut world = project().await;
+    let (mut world, port) = project().await;
     world.vars.retain(|name, _| !name.starts_with("MODAL_TOKEN"));
-    let command = ["auto", env!("CARGO_BIN_EXE_modalbox"), "mcp", "--local"];
+    let command = ["auto", env!("CARGO_BIN_EXE_modalbox"), "mcp", "--local", "--host-port", &port];
     python(&world, "python-mcp", "fix_a_test.py", &command).await;
     assert!(world.fake.journal().is_empty());
 }
