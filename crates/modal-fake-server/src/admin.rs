@@ -22,9 +22,9 @@ use crate::{
 };
 
 type Shared = State<Arc<Cloud>>;
-type Done = Result<(), Refusal>;
+type Done = Result<(), BadRequest>;
 
-struct Refusal(Error);
+struct BadRequest(Error);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -61,7 +61,7 @@ pub(crate) fn routes() -> Router<Arc<Cloud>> {
         .route("/scripts", post(add_script).delete(async |cloud: Shared| cloud.scripts.clear()))
         .route("/host-ports", post(add_host_port))
         .route("/clock", post(advance_clock))
-        .route("/reset", post(async |cloud: Shared| cloud.reset().await.map_err(Refusal)))
+        .route("/reset", post(async |cloud: Shared| cloud.reset().await.map_err(BadRequest)))
 }
 
 async fn journal(cloud: Shared, Query(newest): Query<Newest>) -> Json<Vec<Call>> {
@@ -75,7 +75,7 @@ async fn sandboxes(cloud: Shared) -> Json<Vec<SandboxView>> {
 async fn commands(
     cloud: Shared,
     Path(id): Path<String>,
-) -> Result<Json<Vec<CommandView>>, Refusal> {
+) -> Result<Json<Vec<CommandView>>, BadRequest> {
     Ok(Json(dashboard::commands(&cloud, &id)?))
 }
 
@@ -109,18 +109,18 @@ async fn advance_clock(cloud: Shared, body: Bytes) -> Done {
     Ok(())
 }
 
-/// Whatever the content type, since `curl -d` does not say JSON.
+/// Reads JSON whatever the content type, since `curl -d` does not say JSON.
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Error> {
     serde_json::from_slice(body).map_err(|error| Error::Invalid(format!("bad request: {error}")))
 }
 
-impl From<Error> for Refusal {
+impl From<Error> for BadRequest {
     fn from(error: Error) -> Self {
         Self(error)
     }
 }
 
-impl IntoResponse for Refusal {
+impl IntoResponse for BadRequest {
     fn into_response(self) -> Response {
         (StatusCode::BAD_REQUEST, Json(json!({ "error": self.0.to_string() }))).into_response()
     }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tonic::Status;
 
-/// Older keys are forgotten.
+/// How many of the latest keys are remembered.
 const MAX_KEYS: usize = 20_000;
 /// A reply with a payload, such as a Queue's items, is forgotten sooner: after this much more.
 const MAX_PAYLOAD_BYTES: usize = 32 << 20;

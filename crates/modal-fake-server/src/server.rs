@@ -96,12 +96,11 @@ async fn connection(
         let (cloud, routes, connection) = (cloud.clone(), routes.clone(), connection.clone());
         async move {
             let kind = request.headers().get(CONTENT_TYPE);
-            match kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
-                true => Ok::<_, Infallible>(
-                    grpc::serve(cloud, services::find, connection, request).await.map(Body::new),
-                ),
-                false => routes.oneshot(request).await,
+            if !kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc")) {
+                return routes.oneshot(request).await;
             }
+            let reply = grpc::serve(cloud, services::find, connection, request).await;
+            Ok::<_, Infallible>(reply.map(Body::new))
         }
     };
     let mut builder = auto::Builder::new(TokioExecutor::new());

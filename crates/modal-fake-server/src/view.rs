@@ -24,7 +24,7 @@ pub struct SandboxView {
     pub environment: String,
     /// Its name, if it has one.
     pub name: Option<String>,
-    /// 1 or 2.
+    /// Its backend: 1 or 2.
     pub backend: u8,
     /// Whether it has yet to end.
     pub running: bool,
@@ -46,7 +46,7 @@ pub struct SandboxView {
     pub memory_mib: u32,
 }
 
-/// Oldest first.
+/// The server's sandboxes, oldest first.
 pub(crate) fn sandboxes(cloud: &Cloud, with_ended: bool) -> Vec<SandboxView> {
     let model = cloud.model();
     let mut views: Vec<_> = model
@@ -117,7 +117,7 @@ pub struct FunctionCallView {
     pub age_secs: f64,
 }
 
-/// Oldest first.
+/// The server's sandboxes, oldest first.
 pub(crate) fn containers(cloud: &Cloud) -> Vec<ContainerView> {
     let (model, now) = (cloud.model(), cloud.clock.now());
     let containers = model.functions.containers().into_iter();
@@ -132,7 +132,7 @@ pub(crate) fn containers(cloud: &Cloud) -> Vec<ContainerView> {
     views.collect()
 }
 
-/// Oldest first.
+/// The server's sandboxes, oldest first.
 pub(crate) fn running_calls(cloud: &Cloud) -> Vec<FunctionCallView> {
     let (model, now) = (cloud.model(), cloud.clock.now());
     let views = model.functions.running_calls().into_iter().map(|call| FunctionCallView {

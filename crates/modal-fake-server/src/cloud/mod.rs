@@ -43,7 +43,7 @@ pub(crate) struct Settings {
     pub scripts: Vec<Script>,
     pub has_manual_clock: bool,
     pub is_journal_off: bool,
-    /// Those that exist from the start, besides the default.
+    /// The environments that exist from the start, besides the default.
     pub environments: Vec<String>,
     pub network: GatewaySettings,
 }
@@ -73,7 +73,7 @@ pub(crate) struct Cloud {
 }
 
 impl Cloud {
-    /// `methods` are the names of those that are served.
+    /// Puts a server together. `methods` are the names of the methods that it serves.
     pub fn new(
         settings: Settings,
         url: String,

@@ -40,13 +40,13 @@ pub(crate) struct Link {
 struct Wire(Mutex<Option<Instant>>);
 
 #[derive(Clone, Copy, Default)]
-struct Settings {
+struct LinkSettings {
     one_way: Duration,
     mbit_per_s: Option<f64>,
 }
 
 /// A connection that is used directly until the fault is first on, and through a relay from then.
-pub(crate) struct Linked {
+pub(crate) struct CarriedStream {
     stream: Box<dyn Stream>,
     /// `None` once the relay has it.
     link: Option<Arc<Link>>,
@@ -57,8 +57,8 @@ impl Link {
         Arc::new(Self { plan, upstream: Wire::default(), downstream: Wire::default() })
     }
 
-    pub fn carry(self: &Arc<Self>, stream: impl Stream) -> Linked {
-        Linked { stream: Box::new(stream), link: Some(self.clone()) }
+    pub fn carry(self: &Arc<Self>, stream: impl Stream) -> CarriedStream {
+        CarriedStream { stream: Box::new(stream), link: Some(self.clone()) }
     }
 
     async fn relay(self: Arc<Self>, client: impl Stream, server: impl Stream) -> io::Result<()> {
@@ -117,7 +117,7 @@ impl Wire {
     }
 }
 
-impl Linked {
+impl CarriedStream {
     fn stream(self: Pin<&mut Self>, context: &Context<'_>) -> Pin<&mut dyn Stream> {
         let this = self.get_mut();
         if let Some(link) = this.link.take_if(|it| it.plan.fire(settings_of).is_some()) {
@@ -130,7 +130,7 @@ impl Linked {
     }
 }
 
-impl AsyncRead for Linked {
+impl AsyncRead for CarriedStream {
     fn poll_read(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -140,7 +140,7 @@ impl AsyncRead for Linked {
     }
 }
 
-impl AsyncWrite for Linked {
+impl AsyncWrite for CarriedStream {
     fn poll_write(
         self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -170,9 +170,9 @@ impl AsyncWrite for Linked {
     }
 }
 
-fn settings_of(kind: &FaultKind) -> Option<Settings> {
+fn settings_of(kind: &FaultKind) -> Option<LinkSettings> {
     let FaultKind::Link { rtt_ms, mbit_per_s } = *kind else { return None };
-    Some(Settings { one_way: Duration::from_millis(rtt_ms.into()) / 2, mbit_per_s })
+    Some(LinkSettings { one_way: Duration::from_millis(rtt_ms.into()) / 2, mbit_per_s })
 }
 
 /// Even a sleep until a time that has passed would wait for the timer's next tick.

@@ -214,7 +214,7 @@ fn throttled(retry_after_ms: Option<u64>) -> Status {
     Status::with_details(code, message, status.encode_to_vec().into())
 }
 
-/// Even a sleep of no length would wait for the timer's next tick.
+/// Sleeps, unless the duration is zero: that would still wait for the timer's next tick.
 async fn pause(duration: Duration) {
     if !duration.is_zero() {
         sleep(duration).await;

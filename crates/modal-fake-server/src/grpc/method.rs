@@ -155,12 +155,12 @@ impl Method {
         })
     }
 
-    /// A retry with the same idempotency key gets the first reply.
+    /// Declares that a retry with the same idempotency key gets the first reply.
     pub fn once(self) -> Self {
         Self { is_once: true, ..self }
     }
 
-    /// It knows only this backend's sandboxes.
+    /// Declares that the method knows only this backend's sandboxes.
     pub fn on(self, backend: Backend) -> Self {
         Self { backend: Some(backend), ..self }
     }

@@ -103,10 +103,10 @@ pub(crate) fn container(definition: &api::Sandbox) -> Result<(), Status> {
         absolute("workdir", definition.workdir())?;
     }
     volume_mounts(&definition.volume_mounts)?;
-    match definition.cloud_bucket_mounts.is_empty() {
-        true => Ok(()),
-        false => Err(Status::unimplemented("modal-fake-server does not mount cloud buckets")),
+    if !definition.cloud_bucket_mounts.is_empty() {
+        return Err(Status::unimplemented("modal-fake-server does not mount cloud buckets"));
     }
+    Ok(())
 }
 
 /// Checks the timeout of a sandbox or a Function.

@@ -97,10 +97,10 @@ impl Model {
     /// The name of an environment that exists. An empty one stands for the default.
     pub fn environment(&self, name: &str) -> Result<String, Status> {
         let name = if name.is_empty() { DEFAULT_ENVIRONMENT } else { name };
-        match self.environments.contains_key(name) {
-            true => Ok(name.into()),
-            false => Err(Status::not_found(format!("Environment '{name}' not found"))),
+        if !self.environments.contains_key(name) {
+            return Err(Status::not_found(format!("Environment '{name}' not found")));
         }
+        Ok(name.into())
     }
 
     pub fn create_environment(&mut self, name: &str, now: Time) -> Result<(), Status> {

@@ -41,7 +41,7 @@ pub(crate) struct Network {
     pub(super) policy: watch::Sender<Arc<Policy>>,
     pub(super) placeholders: Mutex<Placeholders>,
     running: Mutex<Option<Arc<Running>>>,
-    members: Mutex<Members>,
+    members: Mutex<NetworkMembers>,
 }
 
 /// What a network has while its first container runs.
@@ -56,7 +56,7 @@ pub(super) struct Running {
 }
 
 #[derive(Default)]
-struct Members {
+struct NetworkMembers {
     containers: Vec<WeakContainer>,
     sidecar_names: BTreeSet<String>,
 }

@@ -20,7 +20,7 @@ use crate::{
     store::Store,
 };
 
-/// Older writes are dropped.
+/// How many of the latest writes are kept.
 const MAX_WRITES: usize = 1_000_000;
 /// One stream's writes count as one while they are this close, and this small together.
 const MERGED_WITHIN: Duration = Duration::from_millis(1);
@@ -60,7 +60,7 @@ struct Write {
 #[derive(Debug)]
 pub(crate) struct Entry {
     pub origin: Arc<Origin>,
-    /// In real time, since SDKs ask for logs by their own clock.
+    /// When it was printed. This is real time, since SDKs ask for logs by their own clock.
     pub time: Time,
     pub text: String,
 }

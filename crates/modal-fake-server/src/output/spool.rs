@@ -53,11 +53,11 @@ struct State {
 struct Piece {
     start: u64,
     end: u64,
-    content: Content,
+    content: Backing,
 }
 
 #[derive(Debug, Clone)]
-enum Content {
+enum Backing {
     Memory(Bytes),
     /// A file that is opened for each use, since a server has more streams than descriptors.
     Disk(Arc<TempPath>),
@@ -127,8 +127,8 @@ impl Spool {
         }
         let (skip, length) = (offset - start, (end - offset).min(MAX_CHUNK_BYTES) as usize);
         let data = match content {
-            Content::Memory(bytes) => bytes.slice(skip as usize..).split_to(length),
-            Content::Disk(path) => {
+            Backing::Memory(bytes) => bytes.slice(skip as usize..).split_to(length),
+            Backing::Disk(path) => {
                 let mut buffer = vec![0; length];
                 File::open(&*path)?.read_exact_at(&mut buffer, skip)?;
                 buffer.into()
@@ -160,7 +160,7 @@ impl Spool {
     /// Adds bytes that are in memory anyway, as a chunk of their own.
     pub fn share(&self, data: Bytes) {
         self.write_to_log(&data);
-        self.append(data.len(), Content::Memory(data));
+        self.append(data.len(), Backing::Memory(data));
     }
 
     pub fn close(&self) {
@@ -200,7 +200,7 @@ impl Spool {
     fn write_to_disk(&self, data: &[u8]) -> io::Result<()> {
         let last = self.state.borrow().pieces.back().cloned();
         match last {
-            Some(Piece { start, end, content: Content::Disk(path), .. })
+            Some(Piece { start, end, content: Backing::Disk(path), .. })
                 if end - start < SEGMENT_BYTES =>
             {
                 File::options().write(true).open(&*path)?.write_all_at(data, end - start)?;
@@ -216,13 +216,13 @@ impl Spool {
             _ => {
                 let file = self.store.file()?;
                 file.as_file().write_all_at(data, 0)?;
-                self.append(data.len(), Content::Disk(file.into_temp_path().into()));
+                self.append(data.len(), Backing::Disk(file.into_temp_path().into()));
             }
         }
         Ok(())
     }
 
-    fn append(&self, length: usize, content: Content) {
+    fn append(&self, length: usize, content: Backing) {
         self.state.send_if_modified(|state| {
             if length == 0 || state.is_closed {
                 return false;

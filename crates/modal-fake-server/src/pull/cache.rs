@@ -218,10 +218,8 @@ fn lock_shared(path: &Path) -> io::Result<File> {
 }
 
 fn still_at(path: &Path, directory: &File) -> io::Result<()> {
-    match directory.metadata()?.ino() == fs::metadata(path)?.ino() {
-        true => Ok(()),
-        false => Err(ErrorKind::NotFound.into()),
-    }
+    let is_same = directory.metadata()?.ino() == fs::metadata(path)?.ino();
+    if is_same { Ok(()) } else { Err(ErrorKind::NotFound.into()) }
 }
 
 /// Returns the space that it took.

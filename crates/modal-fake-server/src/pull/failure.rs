@@ -12,7 +12,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// None of these holds a URL, which after a redirect is a signed one, or the body of an error page,
 /// which may be of any length or repeat the login.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum PullError {
     #[error(transparent)]
     Refused(Refusal),
     #[error("{0} cannot be reached (`--images host` needs no registry)")]
@@ -66,7 +66,7 @@ impl Refusal {
     }
 }
 
-impl Failure {
+impl PullError {
     pub fn is_transient(&self) -> bool {
         match self {
             // A new request gets a newly signed URL.
@@ -87,7 +87,7 @@ impl Failure {
     }
 }
 
-impl From<std::io::Error> for Failure {
+impl From<std::io::Error> for PullError {
     fn from(error: std::io::Error) -> Self {
         Self::Other(error.into())
     }
@@ -101,7 +101,7 @@ pub(super) struct Retries {
 
 impl Retries {
     /// Waits for the next try, or gives the failure back if there is to be none.
-    pub async fn pause_after(&mut self, failure: Failure) -> Result<(), Failure> {
+    pub async fn pause_after(&mut self, failure: PullError) -> Result<(), PullError> {
         let pause = RETRY_PAUSES.get(self.used).filter(|_| failure.is_transient());
         let pause = pause.map(|&least| least.max(failure.retry_after().unwrap_or_default()));
         tokio::time::sleep(pause.filter(|pause| *pause <= LONGEST_PAUSE).ok_or(failure)?).await;
@@ -110,9 +110,9 @@ impl Retries {
     }
 }
 
-pub(super) async fn retried<T, F>(attempt: impl Fn() -> F) -> Result<T, Failure>
+pub(super) async fn retried<T, F>(attempt: impl Fn() -> F) -> Result<T, PullError>
 where
-    F: Future<Output = Result<T, Failure>>,
+    F: Future<Output = Result<T, PullError>>,
 {
     let mut retries = Retries::default();
     loop {
@@ -137,8 +137,8 @@ mod tests {
 
     use super::*;
 
-    fn throttled(header: &str) -> Failure {
-        Failure::Refused(Refusal {
+    fn throttled(header: &str) -> PullError {
+        PullError::Refused(Refusal {
             party: Party::TokenServer,
             status: StatusCode::TOO_MANY_REQUESTS,
             retry_after: retry_after(&header.parse().unwrap()),

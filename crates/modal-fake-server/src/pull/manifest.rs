@@ -14,7 +14,7 @@ use crate::image::Config;
 pub(super) struct Manifest {
     /// Lowest first.
     pub layers: Vec<Blob>,
-    pub settings: Settings,
+    pub settings: ImageSettings,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -31,7 +31,7 @@ pub(crate) struct Digest(String);
 /// The `config` of an image's configuration, in which any field may be null.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-pub(super) struct Settings {
+pub(super) struct ImageSettings {
     env: Option<Vec<String>>,
     working_dir: Option<String>,
     entrypoint: Option<Vec<String>>,
@@ -90,8 +90,8 @@ impl fmt::Display for Digest {
     }
 }
 
-impl From<Settings> for Config {
-    fn from(settings: Settings) -> Self {
+impl From<ImageSettings> for Config {
+    fn from(settings: ImageSettings) -> Self {
         let pair = |line: &String| line.split_once('=').map(|(name, it)| (name.into(), it.into()));
         Self {
             env: settings.env.iter().flatten().filter_map(pair).collect(),

@@ -13,7 +13,7 @@ use anyhow::{Context, Result};
 use cache::Draft;
 pub(crate) use cache::Slot;
 pub use cache::{ImageCache, Pruned};
-use failure::Failure;
+use failure::PullError;
 use futures_util::{StreamExt, TryStreamExt, stream};
 pub(crate) use manifest::Digest;
 use manifest::{Blob, Manifest};
@@ -40,7 +40,7 @@ pub(crate) struct Puller {
     store: Arc<Store>,
     executor: Arc<Executor>,
     /// The cache's layers that this server uses. Each is linked into its store once.
-    layers: Mutex<HashMap<Digest, Arc<OnceCell<Linked>>>>,
+    layers: Mutex<HashMap<Digest, Arc<OnceCell<CachedLayer>>>>,
 }
 
 impl Puller {
@@ -55,7 +55,7 @@ impl Puller {
 }
 
 #[derive(Debug)]
-struct Linked {
+struct CachedLayer {
     layer: Layer,
     _slot: Slot,
 }
@@ -109,7 +109,7 @@ impl Pull<'_> {
     }
 
     /// What the cache has under this name, for when the registry is down.
-    fn last_manifest(&self, outage: Failure) -> Result<Manifest> {
+    fn last_manifest(&self, outage: PullError) -> Result<Manifest> {
         let (cache, pinned) = (&self.puller.cache, self.repository.pinned_digest()?);
         let digest = pinned.clone().or_else(|| cache.digest_of(&self.cache_key));
         let Some(manifest) = digest.and_then(|digest| cache.manifest(&digest)) else {
@@ -130,7 +130,7 @@ impl Pull<'_> {
         Ok(linked.with_context(|| format!("layer {}", blob.digest))?.layer.clone())
     }
 
-    async fn link(&self, blob: &Blob) -> Result<Linked> {
+    async fn link(&self, blob: &Blob) -> Result<CachedLayer> {
         let keeps_owners = self.puller.executor.has_other_users().await?;
         let (cache, digest) = (self.puller.cache.clone(), blob.digest.clone());
         let (slot, draft) = spawn_blocking(move || cache.claim(&digest, keeps_owners)).await??;
@@ -145,7 +145,7 @@ impl Pull<'_> {
         }
         let directory = self.puller.store.directory()?;
         symlink(slot.changes(), directory.path.join("changes"))?;
-        Ok(Linked { layer: Layer(directory), _slot: slot })
+        Ok(CachedLayer { layer: Layer(directory), _slot: slot })
     }
 
     async fn fill(&self, draft: &Draft, blob: &Blob, keeps_owners: bool) -> Result<()> {

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use tokio::{io::AsyncWriteExt, task::spawn_blocking};
 
 use super::{
-    failure::{Failure, Retries, retried},
-    manifest::{Blob, Digest, Manifest, Settings},
+    failure::{PullError, Retries, retried},
+    manifest::{Blob, Digest, ImageSettings, Manifest},
     platform::Platform,
     session::{Login, Session, document, next_chunk},
 };
@@ -32,7 +32,7 @@ pub(super) struct Repository {
 
 /// An index has `manifests`. An image's manifest has the other two.
 #[derive(Deserialize)]
-struct Document {
+struct ManifestOrIndex {
     manifests: Option<Vec<Descriptor>>,
     config: Option<Descriptor>,
     #[serde(default)]
@@ -53,7 +53,7 @@ struct Descriptor {
 struct Configuration {
     #[serde(flatten)]
     platform: Platform,
-    config: Option<Settings>,
+    config: Option<ImageSettings>,
 }
 
 impl Repository {
@@ -73,7 +73,7 @@ impl Repository {
     }
 
     /// What the name stands for now. Registries do not count a HEAD as a pull.
-    pub async fn resolve(&self) -> Result<Digest, Failure> {
+    pub async fn resolve(&self) -> Result<Digest, PullError> {
         let name = self.reference.digest().or(self.reference.tag()).unwrap_or("latest");
         let path = format!("manifests/{name}");
         let resolve = || async {
@@ -102,7 +102,7 @@ impl Repository {
             let Some(digest) = candidates.pop() else { break };
             let found = self.verified("manifests", &digest).await?;
             match serde_json::from_slice(&found).context("its manifest is not valid")? {
-                Document { manifests: Some(entries), .. } => {
+                ManifestOrIndex { manifests: Some(entries), .. } => {
                     let (fitting, foreign): (Vec<_>, Vec<_>) =
                         entries.into_iter().partition(|entry| {
                             entry
@@ -118,7 +118,7 @@ impl Repository {
                     fitting.sort_by_key(|entry| entry.platform.is_some());
                     candidates.extend(fitting.into_iter().map(|entry| entry.digest));
                 }
-                Document { config: Some(config), layers, .. } => {
+                ManifestOrIndex { config: Some(config), layers, .. } => {
                     let found = self.verified("blobs", &config.digest).await?;
                     let Configuration { platform, config } =
                         serde_json::from_slice(&found).context("its configuration is not valid")?;
@@ -153,7 +153,7 @@ impl Repository {
         Ok(file.rewind()?)
     }
 
-    async fn resume(&self, blob: &Blob, file: &File) -> Result<(), Failure> {
+    async fn resume(&self, blob: &Blob, file: &File) -> Result<(), PullError> {
         let mut length = file.metadata()?.len();
         if length < blob.size {
             let mut headers = HeaderMap::new();
@@ -181,28 +181,28 @@ impl Repository {
                 output.flush().await?;
             }
             if (1..blob.size).contains(&length) {
-                return Err(Failure::CutShort(None));
+                return Err(PullError::CutShort(None));
             }
         }
         let (mut content, digest) = (file.try_clone()?, blob.digest.clone());
         let check = move || content.rewind().and_then(|()| digest.matches(content));
         if !spawn_blocking(check).await.context("checking the download")?? {
             file.set_len(0)?;
-            return Err(Failure::Corrupt);
+            return Err(PullError::Corrupt);
         }
         Ok(())
     }
 
-    async fn verified(&self, section: &str, digest: &Digest) -> Result<Vec<u8>, Failure> {
+    async fn verified(&self, section: &str, digest: &Digest) -> Result<Vec<u8>, PullError> {
         let path = format!("{section}/{}", digest.as_str());
         retried(|| async {
             let content = self.get(&path).await?;
-            digest.matches(&content[..])?.then_some(content).ok_or(Failure::Corrupt)
+            digest.matches(&content[..])?.then_some(content).ok_or(PullError::Corrupt)
         })
         .await
     }
 
-    async fn get(&self, path: &str) -> Result<Vec<u8>, Failure> {
+    async fn get(&self, path: &str) -> Result<Vec<u8>, PullError> {
         document(self.session.send(Method::GET, path, accepting_manifests()).await?).await
     }
 }

@@ -11,7 +11,7 @@ use reqwest::{
 };
 use serde::Deserialize;
 
-use super::failure::{self, Failure, Party, Refusal};
+use super::failure::{self, Party, PullError, Refusal};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
@@ -71,7 +71,7 @@ impl Session {
         method: Method,
         path: &str,
         headers: HeaderMap,
-    ) -> Result<Response, Failure> {
+    ) -> Result<Response, PullError> {
         let url = format!("{}{path}", self.base);
         let attempt = || {
             let request = self.client.request(method.clone(), &url).headers(headers.clone());
@@ -101,7 +101,7 @@ impl Session {
         }
     }
 
-    async fn answer(&self, challenge: &HeaderMap) -> Result<Credential, Failure> {
+    async fn answer(&self, challenge: &HeaderMap) -> Result<Credential, PullError> {
         let Some(url) = self.token_url(challenge) else { return Ok(Credential::Login) };
         if url.scheme() != "https" && !url.host_str().is_some_and(is_loopback) {
             return Err(anyhow!("the registry's token server does not use HTTPS").into());
@@ -132,7 +132,7 @@ impl Session {
 }
 
 /// The whole body of a reply that should be small.
-pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Failure> {
+pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, PullError> {
     let mut body = Vec::new();
     while let Some(chunk) = next_chunk(&mut response).await? {
         body.extend_from_slice(&chunk);
@@ -144,22 +144,22 @@ pub(super) async fn document(mut response: Response) -> Result<Vec<u8>, Failure>
     Ok(body)
 }
 
-pub(super) async fn next_chunk(response: &mut Response) -> Result<Option<bytes::Bytes>, Failure> {
-    response.chunk().await.map_err(|cause| Failure::CutShort(Some(cause.without_url())))
+pub(super) async fn next_chunk(response: &mut Response) -> Result<Option<bytes::Bytes>, PullError> {
+    response.chunk().await.map_err(|cause| PullError::CutShort(Some(cause.without_url())))
 }
 
-async fn send(request: RequestBuilder, party: Party) -> Result<Response, Failure> {
-    request.send().await.map_err(|cause| Failure::Unreachable(party, cause.without_url()))
+async fn send(request: RequestBuilder, party: Party) -> Result<Response, PullError> {
+    request.send().await.map_err(|cause| PullError::Unreachable(party, cause.without_url()))
 }
 
-async fn accepted(party: Party, response: Response) -> Result<Response, Failure> {
+async fn accepted(party: Party, response: Response) -> Result<Response, PullError> {
     let status = response.status();
     if status.is_success() {
         return Ok(response);
     }
     let retry_after = response.headers().get(RETRY_AFTER).and_then(failure::retry_after);
     let code = document(response).await.ok().and_then(|body| error_code(&body));
-    Err(Failure::Refused(Refusal { party, status, retry_after, code }))
+    Err(PullError::Refused(Refusal { party, status, retry_after, code }))
 }
 
 fn error_code(body: &[u8]) -> Option<String> {

@@ -59,9 +59,9 @@ pub(crate) struct Task {
     pub events: Events,
     pub ready_at: Latch<Time>,
     pub tunnels: Latch<Vec<api::TunnelData>>,
-    /// Set once the task has ended, and its owner knows.
+    /// Why it ended. It is set once its owner has been told.
     pub end: Latch<Ending>,
-    /// Set when it begins to end.
+    /// Why it is ending. It is set when it begins to end.
     stop_reason: Latch<Ending>,
     /// How long after the start its router is still out of reach.
     router_delay: Duration,
@@ -126,7 +126,7 @@ impl Task {
         self.host.clock.now().saturating_sub(self.started_at()) >= self.router_delay
     }
 
-    /// Returns once the main process runs, or the task has ended for want of it.
+    /// Starts the main process. If that fails, it returns once the task has ended.
     pub async fn start(self: &Arc<Self>) {
         let Some(unstarted) = self.unstarted.lock().take() else { return };
         let Unstarted { lifetime, idle_timeout, readiness_probe, on_end } = unstarted;
@@ -150,7 +150,7 @@ impl Task {
         }
     }
 
-    /// Returns once it has ended, for this reason or an earlier one.
+    /// Ends the task, for this reason or an earlier one, and returns once it has ended.
     pub async fn stop(&self, ending: Ending) {
         self.stop_reason.set(ending);
         self.end.wait().await;
@@ -168,7 +168,7 @@ impl Task {
         }));
     }
 
-    /// Cancelled when the task begins to end.
+    /// A token that is cancelled when the task begins to end.
     pub fn stopping(&self) -> CancellationToken {
         self.main.stopping.clone()
     }
@@ -187,7 +187,7 @@ impl Task {
         if self.is_stopping() { Err(shutting_down()) } else { Ok(()) }
     }
 
-    /// A second start under the same id does nothing.
+    /// Starts a command. A second start under the same id does nothing.
     pub async fn exec(
         self: &Arc<Self>,
         (id, guest): (String, &Guest),
@@ -228,7 +228,7 @@ impl Task {
         })
     }
 
-    /// Oldest first.
+    /// Its commands, oldest first.
     pub fn execs(&self) -> Vec<Arc<Exec>> {
         let mut execs: Vec<_> = self.members.lock().execs.values().cloned().collect();
         execs.sort_by_key(|exec| exec.started_at);
@@ -280,7 +280,7 @@ impl Task {
         [self.main.clone()].into_iter().chain(self.members.lock().sidecars.clone()).collect()
     }
 
-    /// An empty id is the main container's.
+    /// Finds a container. An empty id stands for the main one.
     pub fn guest(&self, id: &str) -> Result<Arc<Guest>, Status> {
         let found = self.guests().into_iter().find(|guest| id.is_empty() || guest.id == id);
         found.ok_or_else(|| Status::not_found(format!("Container {id} not found")))
@@ -321,7 +321,9 @@ impl Task {
         logs.retain(|log| log.is_on_disk());
         if !logs.is_empty() {
             let _guard = expiry.await;
-            logs.into_iter().for_each(|log| log.forget());
+            for log in logs {
+                log.forget();
+            }
         }
     }
 

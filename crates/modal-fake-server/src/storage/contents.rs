@@ -21,11 +21,11 @@ use crate::store::{Directory, OnDemand, Store};
 #[derive(Debug)]
 pub(crate) struct Contents {
     store: Arc<Store>,
-    files: OnDemand<Files>,
+    files: OnDemand<StoredFiles>,
 }
 
 #[derive(Debug)]
-struct Files {
+struct StoredFiles {
     directory: Arc<Directory>,
     uses: Mutex<HashMap<PathBuf, Uses>>,
 }
@@ -40,7 +40,7 @@ struct Uses {
 /// A stored file, which stays for at least as long as this is held.
 #[derive(Debug)]
 pub(crate) struct Content {
-    files: Arc<Files>,
+    files: Arc<StoredFiles>,
     pub path: PathBuf,
 }
 
@@ -101,7 +101,7 @@ impl Contents {
         Ok(hash)
     }
 
-    fn add_holder(&self, sha256_hex: &str, name: &str) -> io::Result<(Arc<Files>, PathBuf)> {
+    fn add_holder(&self, sha256_hex: &str, name: &str) -> io::Result<(Arc<StoredFiles>, PathBuf)> {
         let add = |uses: &mut Uses| {
             uses.promises = uses.promises.saturating_sub(1);
             uses.holders += 1;
@@ -115,16 +115,17 @@ impl Contents {
         &self,
         sha256_hex: &str,
         change: impl FnOnce(&mut Uses),
-    ) -> Option<(Arc<Files>, PathBuf)> {
+    ) -> Option<(Arc<StoredFiles>, PathBuf)> {
         let files = self.files().ok()?;
         let path = files.directory.path.join(sha256_hex.to_ascii_lowercase());
         change(files.uses.lock().get_mut(&path)?);
         Some((files, path))
     }
 
-    fn files(&self) -> io::Result<Arc<Files>> {
-        let make =
-            || Ok(Files { directory: self.store.directory()?, uses: Mutex::default() }.into());
+    fn files(&self) -> io::Result<Arc<StoredFiles>> {
+        let make = || {
+            Ok(StoredFiles { directory: self.store.directory()?, uses: Mutex::default() }.into())
+        };
         self.files.get_or_make(make)
     }
 }

@@ -32,7 +32,7 @@ use crate::ids;
 const DOWNLOAD_LIFETIME: Duration = Duration::from_secs(600);
 const BLOB_READ_BYTES: usize = 1 << 20;
 
-type Refusal = (StatusCode, String);
+type HttpError = (StatusCode, String);
 
 #[derive(Debug)]
 pub(crate) struct Transfers {
@@ -140,7 +140,7 @@ async fn upload(
     State(transfers): State<Arc<Transfers>>,
     Path(id): Path<String>,
     body: Body,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse, HttpError> {
     let expected = transfers.uploads.lock().get(&id).cloned().ok_or_else(unknown)?;
     let contents = &transfers.contents;
     let (mut upload, mut body) = (contents.begin().map_err(broken)?, body.into_data_stream());
@@ -163,7 +163,7 @@ async fn upload(
 async fn download(
     State(transfers): State<Arc<Transfers>>,
     Path((id, block)): Path<(String, u32)>,
-) -> Result<Vec<u8>, Refusal> {
+) -> Result<Vec<u8>, HttpError> {
     let download = transfers.downloads.lock().get(&id).cloned().ok_or_else(unknown)?;
     let file = download.file_for(block.into()).await.ok_or_else(unknown)?;
     let offset = download.range.start + u64::from(block) * BLOCK_BYTES;
@@ -184,7 +184,7 @@ fn version_of(file: &File) -> io::Result<(u64, SystemTime)> {
 async fn download_blob(
     State(transfers): State<Arc<Transfers>>,
     Path(id): Path<String>,
-) -> Result<impl IntoResponse, Refusal> {
+) -> Result<impl IntoResponse, HttpError> {
     let path = transfers.blob_path(&id).ok_or_else(unknown)?;
     let file = tokio::fs::File::open(path).await.map_err(broken)?;
     let length = file.metadata().await.map_err(broken)?.len();
@@ -192,10 +192,10 @@ async fn download_blob(
     Ok(([(header::CONTENT_LENGTH, length)], body))
 }
 
-fn unknown() -> Refusal {
+fn unknown() -> HttpError {
     (StatusCode::FORBIDDEN, "this URL was not issued, or has expired".into())
 }
 
-fn broken(error: impl ToString) -> Refusal {
+fn broken(error: impl ToString) -> HttpError {
     (StatusCode::INTERNAL_SERVER_ERROR, error.to_string())
 }

@@ -11,7 +11,7 @@ use anyhow::Result;
 use clap::{Args, Parser};
 use modal_fake_server::{Commands, FakeModal, Fault, ImageCache, Images, Setup};
 
-/// As `env` and `timeout` report a failure of their own.
+/// The exit status for a failure of the server itself, as in `env` and `timeout`.
 const OUR_FAILURE: u8 = 125;
 
 /// A local fake of Modal, with its sandboxes and Functions, for tests in any language.

@@ -13,7 +13,7 @@ const DEFAULT_CORES: f64 = 0.125;
 
 const MAX_LEAKS_LISTED: usize = 50;
 
-/// A closed stderr must not change the exit status.
+/// Prints a message. A closed stderr does not change the exit status.
 pub fn say(text: &str) {
     let _ = writeln!(io::stderr(), "modal-fake-server: {text}");
 }

@@ -77,8 +77,8 @@ impl Drop for Helper {
 /// For a file system with one user. apt gives up if it cannot change to an account of its own.
 fn keep_apt_as_root(root: &Path) -> io::Result<()> {
     let settings = root.join("etc/apt/apt.conf.d");
-    match settings.is_dir() {
-        true => std::fs::write(settings.join("99modal-fake"), "APT::Sandbox::User \"root\";\n"),
-        false => Ok(()),
+    if !settings.is_dir() {
+        return Ok(());
     }
+    std::fs::write(settings.join("99modal-fake"), "APT::Sandbox::User \"root\";\n")
 }

@@ -90,7 +90,7 @@ async fn heartbeat(call: Call, request: api::AppHeartbeatRequest) -> Reply<()> {
     Ok(())
 }
 
-/// Tags only break down the bill, so the journal is all that keeps them.
+/// Accepts an App's tags. They only break down the bill, so the journal alone keeps them.
 async fn set_tags(call: Call, request: api::AppSetTagsRequest) -> Reply<()> {
     call.cloud.model().apps.get(&request.app_id).map(drop)
 }

@@ -197,7 +197,9 @@ async fn wait(call: Call, request: api::SandboxWaitRequest) -> Reply<api::Sandbo
     })?;
     let held = hold(request.timeout, task.end.wait()).await.map(|ending| ending.result());
     let result = held.or_else(|| metadata.as_ref()?.result.clone());
-    metadata.iter_mut().for_each(|metadata| metadata.result = result.clone());
+    if let Some(metadata) = &mut metadata {
+        metadata.result = result.clone();
+    }
     let metadata = metadata.filter(|_| !call.cloud.faults.fires(FaultKind::RowsWithoutAppId {}));
     Ok(api::SandboxWaitResponse { result: Some(result.unwrap_or_default()), metadata })
 }

@@ -13,7 +13,7 @@ use crate::executor::protocol::{CopyMode, Mounts};
 
 /// The directories that one path stands for, topmost first.
 #[derive(Default)]
-struct Stack {
+struct LayerStack {
     merged: Vec<PathBuf>,
     below: Vec<PathBuf>,
 }
@@ -21,7 +21,7 @@ struct Stack {
 pub fn run(layers: &[PathBuf], below: &Mounts) -> io::Result<()> {
     for (index, overlay) in below.overlays.iter().enumerate() {
         let merged = layers.iter().map(|layer| layer.join(index.to_string()));
-        let stack = Stack {
+        let stack = LayerStack {
             merged: merged.filter(|directory| directory.is_dir()).collect(),
             below: overlay.lower.iter().map(PathBuf::from).collect(),
         };
@@ -30,7 +30,7 @@ pub fn run(layers: &[PathBuf], below: &Mounts) -> io::Result<()> {
     Ok(())
 }
 
-fn merge(stack: &Stack, to: &Path) -> io::Result<()> {
+fn merge(stack: &LayerStack, to: &Path) -> io::Result<()> {
     fs::create_dir_all(to)?;
     let mut seen = BTreeSet::new();
     for directory in &stack.merged {
@@ -59,7 +59,7 @@ fn merge(stack: &Stack, to: &Path) -> io::Result<()> {
     Ok(())
 }
 
-impl Stack {
+impl LayerStack {
     /// The stack for a subdirectory, and whether a merged layer hides all that is below it there.
     fn enter(&self, name: &Path) -> (Self, bool) {
         let (merged, hides_below) = visible(&self.merged, name);
