@@ -20,7 +20,7 @@ use crate::{Backend, Error, Operation, Result, session::Session, transport::rpc}
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |_, _, runtime: modal_client::Runtime| {
 /// use modal_client::OutboundPolicy;
 ///
-/// let sandbox = runtime.launch().configure(|options| options.allow_domains(["pypi.org"])).await?;
+/// let sandbox = runtime.launch().configure(|options| options.allow_domains(["example.com"])).await?;
 /// // Once its packages are installed:
 /// sandbox.set_outbound_policy(OutboundPolicy::closed().allow_cidrs(["192.0.2.0/24"])).await?;
 /// # Ok(()) });

@@ -39,7 +39,10 @@ pub fn repeat(machine: Machine, arguments: &[&str]) {
     if rustix::process::geteuid().is_root() {
         let ids = if machine == Machine::Desktop { "nobody:3000000:65536\n" } else { "" };
         fs::write(home.path().join("ids"), ids).unwrap();
-        fs::set_permissions(home.path().join("ids"), Permissions::from_mode(0o644)).unwrap();
+        let ids = fs::File::open(home.path().join("ids")).unwrap();
+        ids.set_permissions(Permissions::from_mode(0o644)).unwrap();
+        // With a new time, the host would seem to have changed, and its stand-in be made again.
+        ids.set_modified(std::time::UNIX_EPOCH).unwrap();
         command = Command::new("unshare");
         command.args(["--mount", "sh", "-c", BECOME_NOBODY]).arg(program);
     }
