@@ -92,7 +92,7 @@ impl FakeModal {
         Ok(self.cloud.gateway.host_trust_variables()?)
     }
 
-    /// Like [`Builder::host_port`], for running sandboxes too.
+    /// Like [`host_port`](crate::Builder::host_port), for running sandboxes too.
     pub async fn add_host_port(&self, port: u16) -> Result<(), Error> {
         // On the server's threads, which must serve the port when the caller's are blocked or gone.
         let gateway = self.cloud.gateway.clone();
