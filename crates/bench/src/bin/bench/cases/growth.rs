@@ -263,11 +263,10 @@ fn cli_download(trial: &Trial<'_>) -> Result<Sample> {
     let root = trial.tree()?;
     let lease = Lease::new(trial.server, &root)?;
     lease.sync()?;
-    for package in fs::read_dir(&root)? {
-        fs::remove_dir_all(package?.path())?;
-    }
+    let copy = "for package in package*; do cp -r $package $package-copy; done";
+    run(&mut lease.command(&["--no-sync", "--shell", copy])?)?;
     let (sample, _) =
-        run(&mut lease.command(&["--no-sync", "--download", "package*", "--", "true"])?)?;
+        run(&mut lease.command(&["--no-sync", "--download", "package*-copy", "--", "true"])?)?;
     lease.ensure_equal().map(|()| sample)
 }
 
