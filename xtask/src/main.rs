@@ -25,14 +25,25 @@ usage: cargo xtask COMMAND
 
   test [--lint]          every suite but the slowest; with --lint, the linters too
   test SUITE [FILTER]    one suite, or those of its tests whose name holds FILTER
-  lint                   the formatters, linters and type checker
+  lint                   the formatters, linters and type checkers; also the layers, features,
+                         licences and packages
   conformance [PART]     the contract cases, the model and the mutants; see --help
   soak                   10,000 sandbox lives under faults; see --help
   live --budget-usd N    probe the real Modal, which costs money; see --help
   wheel [ARG]...         build the fake's wheel with these arguments to maturin, and try it
   bench [FILTER]...      time everything beside Modal's SDKs, in release builds; see --help
   codegen                rewrite the generated code of modal-proto from its .proto files
-  proto-check            compare our .proto files with Modal's own descriptors";
+  proto-check            compare our .proto files with Modal's own descriptors
+
+These suites run only when named:
+
+  endurance              10,000 real sandboxes, 1 GiB through `cat`, and a server that never answers
+  sync-mutants           that the property test of modalbox's sync can fail
+  conda                  images on a second Python series; needs micromamba
+  macos                  that all three products compile for aarch64-apple-darwin without a warning;
+                         needs micromamba
+  install                both programs and the README's example outside the checkout, from the
+                         packaged crates and from a Git URL; the wheel and its pytest plugin";
 
 fn main() -> ExitCode {
     let args: Vec<String> = env::args().skip(1).collect();
@@ -81,7 +92,7 @@ fn exit_code(result: anyhow::Result<()>) -> ExitCode {
 
 fn usage() -> String {
     let names: Vec<&str> = suites::all().map(|suite| suite.name).collect();
-    format!("{USAGE}\n\nsuites: {}", names.join(", "))
+    format!("{USAGE}\n\nall suites: {}", names.join(", "))
 }
 
 fn refuse(reason: &str) -> ExitCode {

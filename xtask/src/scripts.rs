@@ -1,6 +1,11 @@
 //! The checks of shell scripts: a lint, and a run of each under gVisor, which is Modal's kernel.
 //!
-//! The script `crates/NAME/src/PATH.sh` is tested by `crates/NAME/tests/gvisor/PATH.sh`.
+//! gVisor's `/proc` and change times differ from those of the host's kernel, which the fake uses.
+//! Each script runs with GNU's tools and with those of `BusyBox`. The latter supplies `stat` and
+//! `ls` in both runs where `runsc` refuses GNU's, as Debian 12's does.
+//!
+//! The script `crates/NAME/src/PATH.sh` must have a case in `crates/NAME/tests/gvisor/PATH.sh`.
+//! `gvisor.sh` has the functions that a case can use.
 
 use std::{
     collections::BTreeSet,

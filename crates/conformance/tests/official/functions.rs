@@ -1,4 +1,7 @@
 //! Whole Apps run on the fake: the scenarios in `functions/`, whose JS half calls what they deploy.
+//!
+//! They cover Apps, calls, classes, containers, faults, Queues and Dicts. Python 1.7.1 and 1.5.5
+//! run all of them, and repeat some under `--chaos`.
 
 use std::{
     fs::{self, Permissions},

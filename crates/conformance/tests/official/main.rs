@@ -1,5 +1,8 @@
 //! Modal's own SDKs as the judge: of the fake, by running on it, and of our client, by sending
 //! the same requests. `cargo xtask test` installs them and runs these tests.
+//!
+//! The pinned SDKs are installed under `target/tools`. A word after the suite picks one run, as in
+//! `cargo xtask test python-sdks 1_5_on_v1`.
 
 mod collections;
 mod from_rust;

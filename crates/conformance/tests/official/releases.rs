@@ -1,4 +1,15 @@
 //! Each release runs its language's scenarios, unmodified, under `modal-fake-server run`.
+//!
+//! A release runs on each of Modal's two sandbox backends, V1 and V2, that it supports. The
+//! scenarios in `python/` and `js/` cover sandboxes, commands, files, images, environments,
+//! secrets, volumes, networks, HTTPS routes, logs, events, snapshots and sidecars.
+//!
+//! A scenario is skipped only where the release lacks the feature, and the skip says so. The two
+//! oldest Python releases run only the main path, in `oldest/`. The program in `trust/` fetches
+//! tunnels with six common HTTP clients.
+//!
+//! No scenario leaves the machine. So `apt-get` is replaced by a recorder, pip installs a local
+//! wheel, and a private registry is only checked for its secret's keys.
 
 use std::{ffi::OsStr, path::Path, time::Duration};
 

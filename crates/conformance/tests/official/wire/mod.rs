@@ -1,4 +1,18 @@
 //! Runs each scenario through Python 1.7.1 and through our client, and compares what they send.
+//!
+//! Both clients run on one fake, on each backend. The requests come from its journal:
+//!
+//! | In the journal | Compared as |
+//! |---|---|
+//! | an id | its kind and the order of its first use, so the wrong object shows |
+//! | a secret or a variable's value | a keyed hash |
+//! | a payload | its length |
+//! | a field that our `.proto` files lack | its number |
+//! | the order of calls, repeats and headers | not compared |
+//!
+//! Four features are not compared. Python has no counterpart to `private_network`, `Files::fetch`
+//! or the Docker helpers. It also refuses `with_batching` on the scripted Functions that the
+//! scenarios call.
 
 mod allowed;
 mod collections;
