@@ -1,4 +1,7 @@
 //! The token pair, and the JWTs that it buys.
+//!
+//! Every control-plane call needs the token pair, and a V2 call also needs an auth token (SDK). A
+//! router token opens one sandbox (SDK).
 
 use std::{
     fmt,

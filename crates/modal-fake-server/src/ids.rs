@@ -1,4 +1,6 @@
 //! Ids in Modal's shapes. Clients choose a backend by the shape alone.
+//!
+//! Each backend's methods know only its own sandboxes (SDK).
 
 const CROCKFORD: &[u8] = b"0123456789ABCDEFGHJKMNPQRSTVWXYZ";
 const V1_LENGTH: usize = 22;

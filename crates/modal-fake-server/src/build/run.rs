@@ -1,4 +1,7 @@
 //! `RUN`, with its mounts.
+//!
+//! - A `RUN` takes cache mounts (Users). Steps with the same `id` share one until the server ends.
+//! - A build secret is seen in its own layer only (Tests).
 
 use std::{
     fs::{self, Permissions},

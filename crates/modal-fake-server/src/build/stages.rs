@@ -1,4 +1,7 @@
 //! Builds a Dockerfile's stages, one instruction after another.
+//!
+//! Only the last stage and the stages that it needs are built. An `ENTRYPOINT` drops the `CMD` of a
+//! base image, but keeps that of an earlier Modal layer.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

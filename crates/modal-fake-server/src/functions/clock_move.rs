@@ -2,6 +2,8 @@
 //!
 //! A run does real work in real time. A move that went on meanwhile would time it out, and would
 //! start the next one beside it.
+//!
+//! While a run works, the clock follows real time, but skips the delay before a retry.
 
 use std::time::Duration;
 

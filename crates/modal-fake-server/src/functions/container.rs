@@ -1,4 +1,9 @@
 //! One container of a Function, from the model's wish for it to its end.
+//!
+//! - A container gets the arguments that Modal's entrypoint reads (SDK).
+//! - It is known by its socket, and sends no token (SDK, Users).
+//! - Its paths are `/run/modal.sock`, `/pkg` and `/__modal/deps` (SDK, Users).
+//! - Its exit hooks have 30 seconds (Docs).
 
 use std::{
     fs::{self, File, Permissions},

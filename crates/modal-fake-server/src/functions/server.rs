@@ -1,4 +1,6 @@
 //! The start of a Server's container, which is ready once its hooks have run and its port listens.
+//!
+//! That is how Modal defines readiness (Docs).
 
 use std::{future::pending, sync::Arc, time::Duration};
 

@@ -1,4 +1,9 @@
 //! The values that Modal refuses.
+//!
+//! - A lifetime is 10 seconds to 24 hours. Any other is refused in Modal's words (Users).
+//! - A sandbox has at most 10 tags (Users).
+//! - An unknown cloud or region, or a bad CIDR, is `INVALID_ARGUMENT` (Tests).
+//! - A command's arguments total at most 65,536 bytes (SDK, Tests).
 
 use std::{collections::HashSet, net::IpAddr, ops::RangeInclusive};
 

@@ -1,4 +1,6 @@
 //! A Dict: opaque values, under keys that are compared as bytes.
+//!
+//! The limits are Modal's (Docs).
 
 use std::{collections::BTreeMap, time::Duration};
 

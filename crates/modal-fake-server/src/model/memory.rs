@@ -1,4 +1,10 @@
 //! A sandbox's memory, and the part of a VM's that is set aside for sidecars.
+//!
+//! - Memory is 128 to 344,064 MiB, and a VM's default is 1 GiB (Users).
+//! - A VM's sidecars need a reserve. Each takes its share, or all that is left, until it ends
+//!   (SDK, Docs).
+//! - One version of Modal's guide wants 1,024 MiB left beside the reserve, and another wants an
+//!   equal memory request and limit (Docs). The fake asks for neither.
 
 use modal_proto::api;
 use tonic::Status;

@@ -1,4 +1,6 @@
 //! A Queue: partitions of opaque values, oldest first.
+//!
+//! The limits are Modal's (Docs).
 
 use std::{
     collections::{BTreeMap, VecDeque},

@@ -1,4 +1,6 @@
 //! Objects of one kind, by id and by their name in an environment.
+//!
+//! The names of Apps, secrets, volumes and images belong to an environment (SDK).
 
 use std::{collections::HashMap, time::Duration};
 

@@ -1,4 +1,9 @@
 //! What the control plane knows of each sandbox.
+//!
+//! - A sandbox's name is unique among its App's running sandboxes (Docs, Tests).
+//! - Setting tags replaces them all, and fails once the sandbox has ended (Docs, Tests).
+//! - A filter needs all of its tags (Docs, Tests).
+//! - A call to a sandbox that is ending or has ended fails with Modal's code and wording (Users).
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 

@@ -1,4 +1,8 @@
 //! HTTPS routes: the fake poses as the server, sets headers, and passes each request on.
+//!
+//! - A route refuses a `Host` of another domain (Docs).
+//! - A route replaces headers, with `$KEY` from a secret (Docs).
+//! - Whether a sandbox decrypts is fixed at its create (Docs).
 
 use std::{io, sync::Arc};
 

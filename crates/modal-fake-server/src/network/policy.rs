@@ -1,4 +1,9 @@
 //! Where a sandbox may connect.
+//!
+//! - A new outbound policy ends the connections that it forbids, and a blocked sandbox takes no
+//!   policy (Docs).
+//! - After `set_outbound_policy`, the older calls that change limits are refused (Docs).
+//! - An allowed domain opens port 443 only, and `*.` matches subdomains at any depth (Docs).
 
 use std::net::{IpAddr, SocketAddr};
 

@@ -1,4 +1,6 @@
 //! Whether a sandbox is in use, for its idle timeout.
+//!
+//! A running command, a write to stdin or an open tunnel connection counts as use (Docs).
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,4 +1,7 @@
 //! A task's commands: starting one, finding it again, and letting go of its output.
+//!
+//! - A second start under one exec id does nothing (Docs).
+//! - A command can be read and waited for until 10 minutes after its exit (Docs).
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

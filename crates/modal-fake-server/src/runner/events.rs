@@ -1,4 +1,7 @@
 //! What has happened in a sandbox: commands, connections and HTTP requests.
+//!
+//! The connections are those through tunnels, and the requests are those with a connect token
+//! (Docs).
 
 use std::{collections::VecDeque, sync::Arc};
 

@@ -1,4 +1,10 @@
 //! Connects a real process to its command's streams.
+//!
+//! - A command's timeout kills it with signal 9 (SDK, Tests). It spares the children (Users).
+//! - An output stream ends once every process that holds it has closed it (Users).
+//! - A missing program or workdir is exit status 128 (Users). Stderr then says
+//!   `error finding executable "x" in PATH` or `failed to find initial working directory`. For a
+//!   program given by its path, it says `failed to load`, as a run under gVisor did.
 
 use std::{future::pending, sync::Arc, time::Duration};
 

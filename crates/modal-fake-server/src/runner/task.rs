@@ -1,4 +1,7 @@
 //! One task, from its start to its end.
+//!
+//! The main process is the image's entrypoint with the given arguments, or else with its `CMD`. The
+//! sandbox ends with it (Docs, Tests).
 
 use std::{future::pending, sync::Arc, time::Duration};
 

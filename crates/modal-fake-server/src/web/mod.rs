@@ -4,6 +4,14 @@
 //! client -> origins -> route -> http, websocket -> exchange <-> a call's data streams
 //!                            -> proxy -> the port of a Server
 //! ```
+//!
+//! When a client leaves, the app gets `http.disconnect` or `websocket.disconnect`. An app that
+//! ignores the event runs on until its timeout.
+//!
+//! - The ASGI events, the keys of a scope and the messages of a Server's container are those of
+//!   Modal's entrypoint (SDK).
+//! - A body may have 4 GiB, and a WebSocket message 2 MiB (Docs).
+//! - A class takes its parameters from the query (Docs).
 
 mod exchange;
 mod http;

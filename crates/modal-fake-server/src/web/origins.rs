@@ -1,4 +1,6 @@
 //! The address of each endpoint, which belongs to its label and outlasts its Functions.
+//!
+//! The default label comes from the names of the App and the Function.
 
 use std::{collections::BTreeMap, convert::Infallible, io, net::SocketAddr, sync::Arc};
 

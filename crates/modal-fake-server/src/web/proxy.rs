@@ -1,4 +1,6 @@
 //! A request to a Server, which goes straight to the port of one of its containers.
+//!
+//! A port that gives no response is status 502. If it no longer listens, the container is ended.
 
 use std::{
     io,

@@ -1,4 +1,7 @@
 //! The answers that Modal's own front gives in place of the app's.
+//!
+//! An exception, a timeout and a crash give status 500, and a stopped App gives 404. Their texts,
+//! and that of 401, are Modal's (Users).
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;

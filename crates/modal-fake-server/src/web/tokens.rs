@@ -1,4 +1,7 @@
 //! Proxy tokens, which open the endpoints that have `requires_proxy_auth`.
+//!
+//! The headers are Modal's, and so is status 401 without a token (Docs). A token works in every
+//! environment.
 
 use http::{HeaderMap, StatusCode, header::AUTHORIZATION};
 use modal_proto::api;

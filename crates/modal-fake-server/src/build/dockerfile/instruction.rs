@@ -1,4 +1,8 @@
 //! The instructions of a stage, with their flags.
+//!
+//! - `USER` is skipped. Every command runs as root, even if the base names a user (Docs, Users).
+//! - `ADD` only downloads one URL, and `ONBUILD` is refused (Docs).
+//! - Modal does not implement `EXPOSE`, `HEALTHCHECK`, `LABEL`, `STOPSIGNAL` or `VOLUME` (Docs).
 
 use super::{
     Flags,

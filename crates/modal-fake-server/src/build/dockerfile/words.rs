@@ -1,4 +1,10 @@
 //! The quoting and the variables in a Dockerfile's arguments.
+//!
+//! A variable is written `$A`, `${A}`, `${A:-x}`, `${A:+x}` or `${A:?x}`. The colon is optional.
+//!
+//! - `ENV` expands variables between single quotes too, so that Python's `env` can extend `PATH`
+//!   (Users).
+//! - `ENV` takes no `${A:-default}` (Docs).
 
 use std::{iter::Peekable, str::Chars};
 

@@ -1,4 +1,10 @@
 //! A call, and the way of each of its inputs from the queue to one result.
+//!
+//! - The server retries failures and timeouts, by the delays that a caller uses on the input plane
+//!   (SDK).
+//! - A timeout counts one attempt's execution (Docs).
+//! - A crashed or preempted container's inputs run again, and use no retry (Docs).
+//! - Spawned results last 7 days (Docs).
 
 use std::{
     collections::{BTreeMap, VecDeque},

@@ -1,4 +1,6 @@
 //! What a caller can do: start a call, feed it, read it and cancel it.
+//!
+//! The limits on a Function's unfinished inputs are Modal's (Docs).
 
 use std::{collections::VecDeque, ops::RangeInclusive};
 

@@ -1,4 +1,6 @@
 //! How Functions come into an App, change, and leave it.
+//!
+//! When an App stops, its unfinished inputs are cancelled.
 
 use std::{collections::BTreeMap, sync::Arc};
 

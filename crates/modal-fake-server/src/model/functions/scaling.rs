@@ -2,6 +2,8 @@
 //!
 //! Modal starts one for every input that waits. A laptop cannot, so the fake allows a few at first,
 //! and more only while those make no progress.
+//!
+//! `scaledown_window` is 60 seconds by default (Docs).
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

@@ -1,4 +1,9 @@
 //! The containers of `@app.server`. They take no inputs: a request goes straight to one, or fails.
+//!
+//! - A request gets 503 if no container is ready, and 429 at `max_concurrency` (Docs).
+//! - One container takes all requests, unless `target_concurrency` or `min_containers` asks for
+//!   more (Docs).
+//! - A container that must end has `exit_grace_period` for its requests, and gets SIGTERM (Docs).
 
 use std::{cmp::Reverse, sync::Arc, time::Duration};
 

@@ -1,4 +1,6 @@
 //! The runs of scheduled Functions: when each is due, and which have yet to finish.
+//!
+//! Schedules run in an ephemeral App too, and a deployment starts a `Period` afresh (Docs).
 
 use std::{cmp::Reverse, iter, time::Duration};
 

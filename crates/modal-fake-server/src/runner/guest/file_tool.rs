@@ -1,4 +1,8 @@
 //! Runs Modal's file helper in a guest, for the operations that name a path and no open file.
+//!
+//! - The requests, replies and error kinds are those of Modal's helper, which reads at most 5 GiB
+//!   (SDK, Tests).
+//! - A native write replaces a link with a plain file of mode 0644 (Users).
 
 use std::io::{self, ErrorKind};
 

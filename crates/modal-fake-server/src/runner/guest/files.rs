@@ -1,4 +1,8 @@
 //! What is mounted in a guest, and snapshots of its files.
+//!
+//! - A container does not start if a volume's path has files already (Users).
+//! - A snapshot outlives its sandbox, for 30 days by default (Docs, Tests).
+//! - Unmounting an image drops the changes that were made in it (Docs, Tests).
 
 use std::{collections::HashMap, fs::File, io, sync::Arc};
 

@@ -1,4 +1,6 @@
 //! The file operations of Python 1.5: a guest's open files, and results that wait to be fetched.
+//!
+//! They work on V1, and one read takes at most 100 MiB (SDK).
 
 use std::{
     collections::HashMap,

@@ -1,4 +1,7 @@
 //! Creating sandboxes and sidecars.
+//!
+//! - A sandbox needs an App and a built image (SDK).
+//! - A create has no time limit, and neither has the upload of a file (SDK).
 
 use modal_proto::api;
 

@@ -1,4 +1,8 @@
 //! Images.
+//!
+//! - The end of a failed build's log comes after its result (SDK).
+//! - Deleting an image that was deleted before succeeds (Users).
+//! - Deleting an image spares its parent (Tests).
 
 use futures_util::{StreamExt, stream};
 use modal_proto::api::{self, DeploymentNamespace, generic_result::GenericStatus};

@@ -1,4 +1,6 @@
 //! Calls about one sandbox.
+//!
+//! A status has a `deadline` only while its sandbox is terminating (Docs).
 
 use std::{sync::Arc, time::Duration};
 

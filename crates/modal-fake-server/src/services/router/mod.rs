@@ -1,4 +1,7 @@
 //! The data plane of each sandbox.
+//!
+//! A starting sandbox's router can be down for minutes, and a change of its outbound policy is
+//! `UNAVAILABLE` meanwhile (SDK). The fault `slow_start` gives that.
 
 mod execs;
 mod sidecars;

@@ -1,4 +1,7 @@
 //! Further containers in a sandbox.
+//!
+//! - A sidecar has its own files and shares the sandbox's network (Tests).
+//! - An ended sidecar frees its name (Tests).
 
 use modal_proto::{api, router};
 use tonic::Status;

@@ -1,4 +1,8 @@
 //! Volumes. A sandbox sees one as it was at its start or its last reload, under its own changes.
+//!
+//! - A change shows elsewhere once it is committed and the reader has reloaded (Tests, Docs).
+//! - A sandbox commits every few seconds, at a reload and at its end (Tests, Docs).
+//! - A mount's `sub_path` is made if it is missing (Docs).
 
 mod files;
 

@@ -1,4 +1,7 @@
 //! Functions and classes.
+//!
+//! The messages of definitions, calls, maps, generators, blobs and cancels are those that Modal's
+//! clients send and expect (SDK).
 
 mod calls;
 mod containers;
