@@ -38,6 +38,9 @@
 //! | use real images in place of the host's system directories | [`Images::Pull`] |
 //! | test Python or JavaScript | the program: `modal-fake-server run -- pytest` |
 //!
+//! The [`Builder`] has the options of the program, and `modal-fake-server help serve` gives their
+//! detail. The admin API replies with the JSON of the types that [`FakeModal`]'s methods return.
+//!
 //! To run real commands, the fake starts the current program again as its helper, and takes that
 //! copy over before `main`. A test needs no set-up for this.
 

@@ -19,5 +19,8 @@ pub enum Images {
     #[default]
     Host,
     /// Each comes from its registry, and is kept in a cache on disk.
+    ///
+    /// A debug build unpacks slowly. Fill the cache with an installed fake, or set `opt-level = 3`
+    /// for your dependencies.
     Pull,
 }

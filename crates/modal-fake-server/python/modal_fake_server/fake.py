@@ -20,7 +20,21 @@ if TYPE_CHECKING:
 
 
 class FakeModal:
-    """The fake that this run's tests use. A request that it refuses raises `AdminError`."""
+    """The fake that this run's tests use. A request that it refuses raises `AdminError`.
+
+    The calls block, in async tests too. If the event loop must run meanwhile, use
+    `await asyncio.to_thread(fake_modal.advance_clock, 60)`.
+
+    After each test, the plugin removes the test's Apps, sandboxes, secrets, volumes, faults and
+    scripts. A global handle with `create_if_missing=True` then finds a new, empty object.
+
+    What a wider fixture makes lasts as long as that fixture. Objects from the start-up file or
+    from an import last for the whole run. A file that a test writes to a shared volume stays
+    there. The clock never goes back, so a move also ages shared sandboxes.
+
+    Under `modal-fake-server run -- pytest`, the plugin uses that fake and its options. Under
+    xdist, each worker always starts its own fake, with `fake_modal_args`.
+    """
 
     def __init__(self, server: Server, after_reset: Callable[[], None]) -> None:
         self._server = server

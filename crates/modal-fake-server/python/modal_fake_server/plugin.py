@@ -1,4 +1,9 @@
-"""The pytest plugin. It does nothing in a run whose tests do not use `fake_modal`."""
+"""The pytest plugin. It does nothing in a run whose tests do not use `fake_modal`.
+
+In a run that uses it, Modal's SDK has neither the user's profile nor their tokens, even while
+modules are imported. If the source does not show the use, the run moves to the fake only when the
+fixture starts. Earlier connections are then cut off.
+"""
 
 from __future__ import annotations
 

@@ -54,7 +54,11 @@ class Command:
 
 @dataclass(frozen=True)
 class Schedule:
-    """The schedule of one Function, with its next run and its latest."""
+    """The schedule of one Function, with its next run and its latest.
+
+    `runs` is how often it has been due since the latest deployment. `last_call_id` is the id for
+    `modal.FunctionCall.from_id`, which gives the latest run's result or exception.
+    """
 
     app: str
     function: str

@@ -1,4 +1,8 @@
-"""What a failing test's report says of the fake."""
+"""What a failing test's report says of the fake.
+
+It shows the test's sandboxes with their commands and output, the logs of its Functions, and the
+faults that fired. Long lists are shortened.
+"""
 
 from __future__ import annotations
 

@@ -26,8 +26,22 @@ const OUR_FAILURE: u8 = 125;
 #[command(version)]
 enum Cli {
     /// Serve until interrupted, and print the variables that point an SDK here
+    ///
+    /// To use one fake from several commands:
+    ///
+    ///   modal-fake-server serve --env-file fake.env &
+    ///   until [ -e fake.env ]; do sleep 0.1; done; set -a; . ./fake.env
+    ///   modal deploy app.py
+    #[command(verbatim_doc_comment, after_long_help = include_str!("reference.txt"))]
     Serve(Options),
     /// Serve for as long as a command runs, and exit with its status
+    ///
+    /// The status is 125 if the fake itself fails. Signals such as Ctrl-C go on to the command.
+    /// Afterwards, the fake lists what is still running, with what its sandboxes would cost on
+    /// Modal. Web requests and scheduled runs are not listed.
+    ///
+    /// `modal-fake-server help serve` also lists the variables and the limits.
+    #[command(verbatim_doc_comment)]
     Run {
         #[command(flatten)]
         options: Options,
@@ -47,25 +61,88 @@ struct Options {
     #[arg(long, default_value_t = 0)]
     port: u16,
     /// Let sandboxes reach this port of this machine's localhost; may be repeated
-    #[arg(long = "host-port", value_name = "PORT")]
+    ///
+    /// A sandbox reaches other hosts, tunnels, web endpoints and the fake at the same addresses as
+    /// this machine does. It reaches no other loopback port, and no link-local address.
+    ///
+    /// A sandbox cannot listen on a host port or on the fake's port, unless it declares that port.
+    /// It then no longer reaches this machine's.
+    #[arg(long = "host-port", value_name = "PORT", verbatim_doc_comment)]
     host_ports: Vec<u16>,
     /// Also write the variables to this file, as KEY=value lines, once listening
-    #[arg(long, value_name = "PATH")]
+    ///
+    /// Only you can read the file.
+    #[arg(long, value_name = "PATH", verbatim_doc_comment)]
     env_file: Option<PathBuf>,
     /// Where base images come from
-    #[arg(long, value_enum, default_value_t)]
+    ///
+    /// A host image has /usr, /bin, /sbin, /lib*, /opt and the package database, but no file system
+    /// that is mounted below them. It has the world-readable files of /etc, without keys, logins or
+    /// people's accounts. Every other directory starts empty. The user ids from 900 up are free,
+    /// because system accounts from 900 to 999 are lowered by 300.
+    ///
+    /// A host image names a Python series by `python_version`, by `add_python`, by the tag of a
+    /// repository named `python`, or by `python3.12` or `py3.12` in any tag. The fake looks for
+    /// CPython 3.7 or later in the active environment and on PATH. It then tries its own
+    /// environment, pyenv, uv, conda and the system. The copy is in /usr/local. It takes up to
+    /// about 100 MB in TMPDIR, and is reused for the day.
+    ///
+    /// `debian_slim` and `ghcr.io/astral-sh/uv` have this machine's uv, or the release that the
+    /// image names, which pip downloads. If this machine has no uv, `debian_slim` gets one at the
+    /// first step that mentions `uv` or `uvx`. `Image.micromamba` installs Python from conda-forge.
+    ///
+    /// A pulled image must be for Linux on this machine's architecture. To log in, give it a Secret
+    /// with REGISTRY_USERNAME and REGISTRY_PASSWORD, or with SERVICE_ACCOUNT_JSON. The fake does
+    /// not log in to AWS.
+    ///
+    /// Pulls use HTTPS and the usual proxy variables. A registry on the loopback gets plain HTTP.
+    /// Layers are kept in MODAL_FAKE_CACHE_DIR, or else in ~/.cache/modal-fake-server. If the
+    /// registry is down, the fake uses the cached image.
+    #[arg(long, value_enum, default_value_t, verbatim_doc_comment)]
     images: Images,
     /// What answers a command that no script matches
-    #[arg(long, value_enum, default_value_t)]
+    ///
+    /// With scripted-only, an unmatched main process waits until its sandbox ends.
+    ///
+    /// `sandbox.script(TEXT)` in modal-client is matched as `sh -lc TEXT`. A build's `RUN LINE` is
+    /// matched as `LINE` and as `/bin/sh -c LINE`, and the script's output goes to the build's log.
+    #[arg(long, value_enum, default_value_t, verbatim_doc_comment)]
     commands: Commands,
     /// A fault, such as '{"kind":"delay","method":"*","ms":30}'; may be repeated
-    #[arg(long = "fault", value_name = "JSON")]
+    ///
+    /// docs/fake.md lists every kind with its fields. A `link` slows the admin API too. These kinds
+    /// are for the author of a client:
+    ///
+    ///   slow_terminate           a terminate takes effect `ms` later
+    ///   ignore_terminate         a terminate succeeds, and does nothing
+    ///   forget_ended             an ended sandbox is NOT_FOUND
+    ///   timeout_kills_children   a command's timeout kills its process group
+    ///   timeout_spares_children  it kills only the first process, as is the default
+    ///   ignore_idempotency_key   a retried call is done again
+    ///   message_cap              a request of more than `bytes` is refused
+    ///   ignore_tag_filter        a listing has all sandboxes
+    ///   partial_tag_filter       a listing has the sandboxes with any of the tags
+    ///   rows_without_tags        a listing's rows lack their tags
+    ///   rows_without_app_id      a listing's rows lack their App's id
+    ///   list_lag                 a sandbox is listed only once it is `ms` old
+    ///   page_size                a listing has that many `rows` to a page
+    ///   clock_skew               new sandboxes are stamped `ms` ahead
+    ///   tied_timestamps          a new sandbox has the timestamp of the one before
+    ///   input_plane              `remote` and `remote_gen` use Modal's input plane, where the
+    ///                            caller retries; Python's `map` is not served there
+    #[arg(long = "fault", value_name = "JSON", verbatim_doc_comment)]
     faults: Vec<Fault>,
     /// A TOML file of environments, secrets, volumes, faults and scripts to start with
-    #[arg(long, value_name = "PATH")]
+    ///
+    /// docs/fake.md shows every key. The file may have up to 1 MiB.
+    #[arg(long, value_name = "PATH", verbatim_doc_comment)]
     setup: Option<PathBuf>,
     /// Inject a mix of the faults that a correct client survives, the same for the same seed
-    #[arg(long, value_name = "SEED")]
+    ///
+    /// Chaos refuses calls, delays them, loses replies and cuts output streams. Calls that race may
+    /// swap their faults. Chaos outlasts a reset and the removal of all faults. When the fake ends,
+    /// it lists the faults that fired, in the form that `--fault` takes.
+    #[arg(long, value_name = "SEED", verbatim_doc_comment)]
     chaos: Option<u64>,
     /// Stop the clock, so that only the admin API moves it
     #[arg(long)]
