@@ -25,14 +25,21 @@ fn it_lists_every_kind_of_fault() {
 }
 
 #[tokio::test]
-async fn it_lists_every_option_and_variable() {
+async fn the_options_that_it_names_exist() {
     let help = text_of(server().args(["run", "--help"])).await;
-    let is_option = |word: &&str| word.starts_with("--") && !matches!(*word, "--" | "--help");
-    let options: Vec<_> = help.split_whitespace().filter(is_option).collect();
-    assert!(options.contains(&"--chaos"), "{help}");
-    options.into_iter().for_each(|option| assert_holds(MANUAL, &format!("`{option}")));
+    // The last section names an option of Docker's.
+    let words = MANUAL.split("\n### GitHub Actions").next().unwrap().split('`');
+    let options: Vec<_> = words.filter(|code| code.starts_with("--")).collect();
+    assert!(options.contains(&"--chaos SEED"), "{options:?}");
+    options.into_iter().for_each(|option| assert_holds(&help, option.split(' ').next().unwrap()));
+}
+
+#[tokio::test]
+async fn the_help_that_it_points_to_lists_every_variable() {
+    let help = text_of(server().args(["help", "serve"])).await;
+    let listed: Vec<_> = help.split([' ', ',', '\n']).collect();
     for name in Run::start(&mut server(), &[]).await.vars.keys() {
-        assert_holds(MANUAL, &format!("`{name}`"));
+        assert!(listed.contains(&name.as_str()), "the help lacks {name}");
     }
 }
 

@@ -212,7 +212,9 @@ async fn recipe_for_pytest_follows_the_guide_to_an_app() {
 #[ignore = "needs Python"]
 async fn recipe_for_pytest_uses_the_fake_that_it_runs_under() {
     let (user, mut run) = (User::with_examples(), server());
-    run.args(["run", "--fail-on-leak", "--chaos", "1", "--"]).arg(tool("pytest/bin/pytest"));
+    let example = blocks("sh")[0].strip_prefix("modal-fake-server ").unwrap();
+    run.args(example.strip_suffix(" -- pytest\n").unwrap().split(' '));
+    run.args(["--chaos", "1", "--"]).arg(tool("pytest/bin/pytest"));
     let report = text_of(user.prepare(&mut run)).await;
     assert_holds(&report, "4 passed");
     assert_holds(&report, "1 x {");
