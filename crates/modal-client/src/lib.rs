@@ -53,6 +53,21 @@
 //!   lost or repeated.
 //! - There is one [`Error`], and [`is_retryable`](Error::is_retryable) says whether to try again.
 //! - The crate prints nothing. Its events go to `tracing`. Neither they nor its errors hold a secret.
+//!
+//! # Tracing
+//!
+//! The crate's spans lie inside the caller's span. Its events show labels. They leave out
+//! arguments, variables, input and output, since those may hold secrets.
+//!
+//! | Span | Fields | Events, at the level `INFO` |
+//! |---|---|---|
+//! | `launch` | `owner` | `launched`, or the failure |
+//! | `command` | `sandbox`, `id` | `started`, and `ended` with the outcome |
+//! | `destroy` | `sandbox` | `destroyed`, with the end |
+//! | `pool` | `at_once` | as a warning, each failure to start a sandbox |
+//! | `task` | `index` | a retry |
+//!
+//! The first call to run into a lost sandbox logs the warning `the sandbox was lost`.
 
 mod app;
 mod bucket;

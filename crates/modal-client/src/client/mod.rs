@@ -21,6 +21,8 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A connection to Modal. Clones are cheap, and share connections, tokens and caches.
 ///
 /// Services should put a [`Runtime`](crate::Runtime) on top, which adds ownership and deadlines.
+///
+/// A reply of over 100 MiB is [`Error::Rejected`](crate::Error::Rejected).
 #[derive(Clone)]
 pub struct Client {
     pub(crate) session: Session,
@@ -40,6 +42,20 @@ impl Client {
     }
 
     /// Finds Modal as its own SDKs do: from `MODAL_*` variables and `~/.modal.toml`.
+    ///
+    /// | Variable | Meaning |
+    /// |---|---|
+    /// | `MODAL_TOKEN_ID`, `MODAL_TOKEN_SECRET` | the credentials |
+    /// | `MODAL_CONFIG_PATH`, `MODAL_PROFILE` | another config file or profile |
+    /// | `MODAL_ENVIRONMENT` | see [`ClientBuilder::environment`] |
+    /// | `MODAL_SERVER_URL` | see [`ClientBuilder::server_url`] |
+    /// | `MODAL_SANDBOX_V2=0` | creates sandboxes on the V1 backend |
+    /// | `MODAL_EXTRA_CA_CERT_FILE` | certificates to trust besides the system's and Mozilla's |
+    /// | `HTTPS_PROXY`, `ALL_PROXY`, `NO_PROXY` | a proxy for all traffic |
+    /// | `MODAL_DISABLE_API_PROXY=1` | turns that proxy off |
+    ///
+    /// A proxy's URL begins with `http://`, `socks5://` or `socks5h://`. The config file may hold
+    /// up to 1 MiB of UTF-8.
     pub fn from_env() -> Result<Self> {
         Self::builder().env().build()
     }

@@ -23,6 +23,8 @@ const MAX_UPDATE_BYTES: usize = 100 << 20;
 /// Keys are text, integers or bytes. Values are any `serde` values, which Python reads and writes
 /// too. An entry expires after 7 days without a read or a write.
 ///
+/// [`Pickle`] says which of Python's values can be read.
+///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |app: modal_client::App, _, _| {
 /// let scores = app.client().dict("scores").create_if_missing();
@@ -65,7 +67,7 @@ impl Dict {
         self.update([(key, value)]).await
     }
 
-    /// Sets up to 10,000 entries in one call.
+    /// Sets up to 10,000 entries and 100 MiB in one call.
     pub async fn update(
         &self,
         entries: impl IntoIterator<Item = (impl DictKey, impl Serialize)>,

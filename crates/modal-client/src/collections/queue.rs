@@ -27,6 +27,12 @@ const LONGEST_HOLD: Duration = Duration::from_secs(30);
 /// Items are any `serde` values, which Python and JavaScript read and write too. A put or a get
 /// whose reply is lost is never repeated: it is [`Error::InDoubt`].
 ///
+/// An item may take up to 1 MiB. A partition, and so one put, holds up to 5,000 items and 64 MiB.
+/// [`Pickle`] says which of Python's values can be read.
+///
+/// JavaScript reads only integers that fit an `i32`. It cannot read a Rust tuple or array, so send
+/// it a `Vec`.
+///
 /// ```
 /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |app: modal_client::App, _, _| {
 /// let jobs = app.client().queue("jobs").create_if_missing();

@@ -7,6 +7,14 @@ use super::Error;
 /// The tag by which a create finds its sandbox when the reply is lost.
 ///
 /// Every create sets it to a value of its own. This crate leaves it out of the tags that it returns.
+///
+/// When a reply is lost, the client looks for a sandbox with that value, and ends it. The search
+/// lasts 80 seconds, or 5 once `close` is called.
+/// [`cleanup_window`](crate::ClientBuilder::cleanup_window) scales both.
+///
+/// Modal may carry out an unanswered create much later. So the client looks for such a sandbox for
+/// up to a day, and `close` reports it as [`Stray::Tagged`]. If Modal answers with an error and
+/// creates the sandbox anyway, or creates it twice, only the shorter search can find it.
 pub const CREATE_TAG: &str = "modal-client.create";
 
 /// A sandbox or a call that should have ended, but may still run.

@@ -47,6 +47,43 @@ use crate::{Error, Result, session::Session};
 /// assert_eq!(sum, 42);
 /// # Ok(()) }
 /// ```
+///
+/// # Values
+///
+/// The App must be deployed by version 1.2 or later of Modal's Python SDK. A value that CBOR cannot
+/// hold, such as a NumPy array, makes the Function raise.
+///
+/// | Python | Rust |
+/// |---|---|
+/// | `None` | `None` or `()` |
+/// | `bool`, `str`, `float` | `bool`, `String`, `f64` |
+/// | `int` | any integer type that holds it, up to 128 bits; up to 64 bits, `f64` too |
+/// | `list`, `tuple`, `set` | `Vec`, or a tuple of the same length; Python gets a `list` |
+/// | `dict` | a struct or a map |
+/// | `bytes` | `serde_bytes::ByteBuf`; a plain `Vec<u8>` reaches Python as a list of numbers |
+/// | `date`, `datetime` with a time zone | `String`, or an RFC 3339 type; Python gets a `str` |
+/// | a value of any shape | `ciborium::Value`, or `serde_json::Value` if it is like JSON |
+///
+/// `serde_json::Value` reads a NaN or an infinity as `null`. A `Uuid` or an `IpAddr` is sent in a
+/// compact form, so pass its `to_string()` where Python expects text.
+///
+/// # Errors
+///
+/// A call that gives no value is [`Error::Call`], once the Function's own `retries` are used up.
+/// Any other error of `call` or `spawn`, such as [`Error::NotFound`], means that nothing is
+/// running.
+///
+/// # Cancels
+///
+/// Dropping a call cancels it, but in two cases the call may run to its end:
+///
+/// - Modal never answered the request that started it, so the client has no id to cancel.
+/// - The Function has a `routing_region`, or is otherwise called through Modal's input plane. How
+///   to cancel there is a guess. If the cancel fails, `close` reports the call after about a
+///   minute.
+///
+/// [`Client::close`](crate::Client::close) returns [`Error::Leaked`] with any call whose end it
+/// could not confirm.
 #[derive(Clone)]
 pub struct Function {
     lookup: Arc<Lookup>,

@@ -18,6 +18,9 @@ const MAX_ID_CHARS: usize = 64;
 ///
 /// Dropping it, or any of its futures, ends nothing. Modal keeps the result for 7 days, and it can be
 /// read any number of times.
+///
+/// It can also be a call that Python has spawned. The value is then a [pickle](crate::Pickle), and
+/// one that is not plain data is [`Unreadable`](crate::CallError::Unreadable).
 #[derive(Debug, Clone)]
 pub struct FunctionCall {
     session: Session,

@@ -37,6 +37,9 @@ const DEFAULT_PYTHON: &str = "3.13";
 /// A recipe for an image: a base and steps. It is built, or found in Modal's cache, when a sandbox
 /// first needs it, and a mistake in it is reported then.
 ///
+/// A client builds each recipe once for each App and environment. If the built image vanishes, the
+/// client builds it again.
+///
 /// ```
 /// use modal_client::{Image, Secret};
 ///
@@ -112,6 +115,9 @@ impl Image {
 
     /// The image that a Dockerfile describes. Of the directory `context`, only what it copies is
     /// uploaded, less what `<Dockerfile>.dockerignore` or else `.dockerignore` leaves out.
+    ///
+    /// An `ADD` of a local archive needs `tar` in the image. The Dockerfile and an ignore file may
+    /// each hold up to 1 MiB of UTF-8.
     pub fn from_dockerfile(path: impl Into<PathBuf>, context: impl Into<PathBuf>) -> Self {
         Self::from_recipe(Recipe::Dockerfile { path: path.into(), context: context.into() })
     }

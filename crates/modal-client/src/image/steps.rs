@@ -137,6 +137,8 @@ impl Image {
     /// Like [`add_local_file`](Self::add_local_file), for the files below a directory.
     ///
     /// A link travels as what it points to. One that leads out of the directory is an error.
+    ///
+    /// The directory may hold up to 250,000 files.
     pub fn add_local_dir(self, local: impl Into<PathBuf>, remote: impl Into<String>) -> Self {
         self.mount(LocalFiles::new(local.into(), remote.into(), true))
     }
@@ -147,6 +149,8 @@ impl Image {
     }
 
     /// Copies the files below a local directory into a layer, where later steps can use them.
+    ///
+    /// The directory may hold up to 250,000 files.
     pub fn copy_local_dir(self, local: impl Into<PathBuf>, remote: impl Into<String>) -> Self {
         self.step(Recipe::Copy(LocalFiles::new(local.into(), remote.into(), true)))
     }

@@ -9,13 +9,18 @@ use crate::{
 };
 
 /// How long each of a runtime's operations may take, over all of its calls, pages and reads.
+///
+/// Past a deadline, the error is [`Error::DeadlineExceeded`], or a command's outcome is
+/// [`TimedOut`](crate::Outcome::TimedOut).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Deadlines {
-    /// A launch, with the image's build. It never becomes the lifetime. Default: 120 s.
+    /// A launch or a renewal, with the image's build. It never becomes the lifetime.
+    /// Default: 120 s.
     pub create: Duration,
     /// A search, or a check of an id. Default: 30 s.
     pub lookup: Duration,
-    /// A command that is run to its end and sets no timeout of its own. Default: 120 s.
+    /// A command that is run to its end and sets no timeout of its own. It also limits how long a
+    /// file transfer may make no progress. Default: 120 s.
     pub exec: Duration,
     /// A bundle's upload. Default: 60 s.
     pub upload: Duration,
@@ -83,7 +88,7 @@ impl RuntimeBuilder {
         Self { settings, required: Vec::new() }
     }
 
-    /// Sets the image of every sandbox.
+    /// Sets the image of every sandbox. Default: `python:3.13-slim`.
     pub fn image(self, image: Image) -> Self {
         self.configure(|options| options.image(image))
     }

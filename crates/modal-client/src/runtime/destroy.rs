@@ -28,6 +28,9 @@ impl Runtime {
     /// That includes any that this runtime has just launched and Modal does not list yet.
     /// [`Error::Leaked`] lists those whose end could not be confirmed. At the deadline, the
     /// destroys that have begun go on in the background, and another sweep ends the rest.
+    ///
+    /// A sweep looks again until it finds nothing new, so stop the owner's launches first. It can
+    /// miss a sandbox that another runtime has just launched.
     pub async fn sweep(&self) -> Result<usize> {
         self.session().within(Operation::Sweep, self.0.deadlines.sweep, self.destroy_all()).await
     }

@@ -44,6 +44,9 @@ use crate::{
 /// 4. A sandbox that a launch made but did not return is found and ended.
 ///
 /// Call [`close`](Self::close) before the process exits, so that the last of these can finish.
+///
+/// An owner is not access control. Anyone with the workspace's token can change a tag, even between
+/// a check and the destroy that follows.
 #[derive(Debug, Clone)]
 pub struct Runtime(Arc<Settings>);
 

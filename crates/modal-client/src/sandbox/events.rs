@@ -145,6 +145,8 @@ impl Events {
     }
 
     /// The events received in a period, such as `start..` or `..`.
+    ///
+    /// The search fails after 1,000,000 events, or 100 pages in a row with nothing new.
     pub async fn during(self, period: impl RangeBounds<SystemTime>) -> Result<Vec<Event>> {
         let (since, until) = period::ends(&period)?;
         let query =

@@ -24,6 +24,8 @@ pub(super) const MAX_FRUITLESS_PAGES: u32 = 100;
 pub(super) const MAX_ROWS: usize = 1_000_000;
 
 /// A listing of sandboxes. Made by [`App::sandboxes`](crate::App::sandboxes).
+///
+/// The listing fails after 1,000,000 rows, or 100 pages in a row with nothing new.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct ListSandboxes {

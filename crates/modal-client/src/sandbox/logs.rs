@@ -98,6 +98,8 @@ impl Logs {
     }
 
     /// The entries of a period of up to 35 days, such as `start..` or `..`.
+    ///
+    /// A period with over 1,000,000 entries, or over 20,000 of one instant, is refused.
     pub async fn during(self, period: impl RangeBounds<SystemTime>) -> Result<Vec<LogEntry>> {
         let (since, until) = closed(&period)?;
         let mut entries =

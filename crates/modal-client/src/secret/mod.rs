@@ -64,6 +64,8 @@ impl Secret {
     ///
     /// Values are read as in Modal's Python SDK, so `${NAME}` stands for an earlier line's value or
     /// else this process's variable. A line that it would skip, or a name that is not set, is an error.
+    ///
+    /// The file may hold up to 1 MiB of UTF-8, and its values may expand to 4 MiB.
     pub fn from_dotenv(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = local::read_text(path).map_err(Error::reading(path))?;

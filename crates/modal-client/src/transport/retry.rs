@@ -18,6 +18,9 @@ const LONGEST_START_PAUSE: Duration = Duration::from_secs(1);
 ///
 /// A new sandbox can take minutes to answer. Until it has answered once, calls to it are retried up
 /// to the deadline, for as long as Modal says that it runs.
+///
+/// An upload of an image's files needs a link of about 0.5 Mbit/s. On a slower one, raise
+/// `request_timeout` and `deadline`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct RetryPolicy {
     /// How many retries follow the first attempt. Default: 10.

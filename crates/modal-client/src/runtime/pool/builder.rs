@@ -115,6 +115,9 @@ impl PoolBuilder {
     ///
     /// By default there are up to twice as many as are in use, and a long task's successor gets one
     /// shortly before it is likely to need it. With [`reuse`](Self::reuse), the default is none.
+    ///
+    /// Spares are billed. The pool never has more sandboxes than its limit plus its spares. It ends
+    /// its spares when another launch needs their share of the budget.
     pub fn spares(mut self, spares: usize) -> Self {
         self.0.spares = Some(spares);
         self

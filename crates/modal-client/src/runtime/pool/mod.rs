@@ -43,6 +43,18 @@ use super::Runtime;
 ///
 /// Its sandboxes are destroyed in the background once the pool, its runs and its checkouts are all
 /// dropped. [`Runtime::close`] ends them too, and waits for that.
+///
+/// # When sandboxes do not start
+///
+/// | Cause | What the pool does |
+/// |---|---|
+/// | A start fails, or a spare is lost | Pauses, and starts another. No task uses up a retry. |
+/// | Five rounds of starts fail in a row | Stops. Tasks and checkouts then get the last error. |
+/// | The image does not build, or the set-up step fails | Stops at once. |
+/// | Modal throttles creates | Pauses, and starts fewer at a time. |
+/// | A quota is reached | Does the same while it has sandboxes. Otherwise that is a failed start. |
+/// | The budget is fully reserved | Starts no spares. Tasks wait for other sandboxes' refunds. |
+/// | No refund could pay for another lifetime | Gives each remaining task `BudgetExceeded`. |
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 

@@ -72,7 +72,7 @@ impl SandboxOptions {
         Self::default()
     }
 
-    /// Sets the image.
+    /// Sets the image. Default: `python:3.13-slim`.
     pub fn image(mut self, image: Image) -> Self {
         self.image = image;
         self
@@ -195,6 +195,12 @@ impl SandboxOptions {
     /// Each line that a container writes goes to the sandbox's stdout, after `[name] `. Docker keeps
     /// three files of 30 MB for each. A [`Runtime`](crate::Runtime)'s launch
     /// [waits for the daemon](crate::Sandbox::wait_for_docker) by itself.
+    ///
+    /// That wait takes up to 180 seconds, within the launch's own deadline. A container's lines can
+    /// be missed if it is removed within moments of its start.
+    ///
+    /// This has not run against a real Docker engine. The tests use scripts in its place, and never
+    /// build [`Image::docker`].
     pub fn docker(self) -> Self {
         Self { docker: true, ..self.vm() }
     }
