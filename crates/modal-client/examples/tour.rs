@@ -1,4 +1,4 @@
-//! The examples of the manual, `docs/sdk.md`. To run them against the fake:
+//! The examples of `docs/sdk.md`, and a few more. To run them against the fake:
 //!
 //! ```text
 //! cargo build --bins --examples

@@ -1,4 +1,4 @@
-//! The examples of `docs/calling-functions.md`.
+//! The examples of `docs/calling-functions.md`, and a few more.
 
 use std::time::Duration;
 
@@ -44,8 +44,7 @@ async fn the_examples_run() -> Result<(), Box<dyn std::error::Error>> {
     let tokens = |_| stream::iter(["Once", " upon", " a time"]).map(Ok);
     fake.deploy_function(ScriptedFunction::generator("llm", "Model.tokens", tokens))?;
 
-    let options = FunctionOptions::new().gpu("H100").timeout(Duration::from_secs(600));
-    let model = client.class("llm", "Model").parameter("size", "large").with_options(options);
+    let model = client.class("llm", "Model").parameter("size", "large");
     let args = Args::new().arg("Sing").keyword("max_words", 2);
     let text: String = model.method("complete").call(args).await?;
     assert_eq!(text, "large: Sing la la");
@@ -58,6 +57,8 @@ async fn the_examples_run() -> Result<(), Box<dyn std::error::Error>> {
     let squares: Vec<i64> = square.map::<i64>(inputs).try_collect().await?;
     assert_eq!(squares, [0, 1, 4, 9, 16]);
 
+    let options = FunctionOptions::new().gpu("H100").timeout(Duration::from_secs(600));
+    let model = model.with_options(options);
     let mut tokens = model.method("tokens").generate::<String>(("A story",));
     let mut story = String::new();
     while let Some(token) = tokens.try_next().await? {
@@ -88,7 +89,15 @@ async fn the_examples_run() -> Result<(), Box<dyn std::error::Error>> {
 #[tokio::test]
 async fn the_start_up_file_deploys_what_it_says() -> Result<(), Box<dyn std::error::Error>> {
     let example = blocks("toml").find(|block| block.contains("[[functions]]")).unwrap();
-    let directory = crate::support::tree(&[("fake.toml", example)]);
+    let generator = r#"
+        [[functions]]
+        app = "llm"
+        name = "Model.tokens"
+        yields = ["Once", " upon"]
+        raises = "RuntimeError('out of memory')"
+    "#;
+    let file = format!("{example}{generator}");
+    let directory = crate::support::tree(&[("fake.toml", file.as_str())]);
     let setup = Setup::from_file(directory.path().join("fake.toml"))?;
     let fake = FakeModal::builder().setup(setup).start().await?;
     fake.reset().await?;
@@ -100,8 +109,8 @@ async fn the_start_up_file_deploys_what_it_says() -> Result<(), Box<dyn std::err
     let last = tokens.collect::<Vec<_>>().await.pop().unwrap();
     assert!(refused!(last, Error::Call(CallError::Raised { .. })).contains("out of memory"));
 
-    let posted = blocks("json").map(serde_json::from_str::<ScriptedFunction>).next().unwrap()?;
-    fake.deploy_function(posted)?;
+    let posted = r#"{"app": "llm", "name": "debug", "echo": true, "sleep_ms": 50}"#;
+    fake.deploy_function(serde_json::from_str::<ScriptedFunction>(posted)?)?;
     let echoed: serde_json::Value = client.function("llm", "debug").call((1, "a")).await?;
     assert_eq!(echoed, serde_json::json!([[1, "a"], {}]));
     Ok(())
