@@ -13,7 +13,15 @@ use super::{
 use crate::devbox::{Engine, NewBox, Project, Registry, Repo};
 
 /// Start a project of dev-boxes for agents
+///
+/// This writes `devboxes.toml`, which declares the boxes, and `deploy.py`, which hosts their
+/// server on Modal.
+///
+/// If you come from modal-compose, its `list` is `boxes`, its `build` is `prebake`, and its
+/// `dev` is `mcp --http`. Its --directory is --project, and `deploy.py` replaces its
+/// `deploy`.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Init {
     /// The project's directory
     #[arg(default_value = ".")]
@@ -34,7 +42,23 @@ impl Init {
 }
 
 /// Add a dev-box for a repository or a directory to the project
+///
+/// A Git source is a full clone without submodules. To get those, give the layer's `run` the
+/// step `git submodule update --init`. In each new box, a branch or a tag moves to where it
+/// now points, even after a force-push.
+///
+/// The machine that builds needs `git`. An ssh URL of a host other than GitHub needs an ssh
+/// client and a key in the image.
+///
+/// A directory becomes a `local` source. It holds what a sync would send, but the settings
+/// `sync.include` and `sync.exclude` do not apply. In each new box, it is made equal to the
+/// working tree. It has none of your history. If the image has Git, the box gets a repository
+/// with one commit, so `git diff` works.
+///
+/// Commits in a box are by `modalbox <modalbox@localhost>`, unless Git is given another
+/// author.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Add {
     /// owner/name on GitHub, a Git URL, or a directory
     source: String,
@@ -52,7 +76,17 @@ pub(super) struct Add {
     directory: Option<String>,
 
     /// Reach this GitHub repository through a GitHub App
+    ///
+    /// Each token covers one repository's contents for an hour. A build's token is
+    /// read-only, and only the clone step sees it. A box's token is in the memory of
+    /// Git's credential cache, where an agent can ask Git for it. No token is in an
+    /// image, a log, a Git config or the box's environment.
+    ///
+    /// A box's token is renewed only before a `bash` call or a hook. A background
+    /// process can count on it for 35 minutes after that. GitHub refuses a push that
+    /// changes `.github/workflows`, since the token does not cover that.
     #[arg(long)]
+    #[arg(verbatim_doc_comment)]
     private: bool,
 
     /// Change the source of a box that exists, and keep its other settings

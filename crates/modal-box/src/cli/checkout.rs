@@ -37,15 +37,27 @@ pub(super) struct ScopeFlags {
 #[derive(Debug, clap::Args)]
 pub(super) struct SandboxFlags {
     /// An image in a registry, or the id of a Modal Image [default: python:3.13-slim]
+    ///
+    /// A Modal Image's id starts with `im-`. The image's entrypoint is not run.
     #[arg(long, value_name = "REFERENCE", help_heading = NEW)]
+    #[arg(verbatim_doc_comment)]
     image: Option<String>,
 
     /// Build the image from this Dockerfile, with the tree as its context
+    ///
+    /// This path starts at the current directory. The context holds the files that a
+    /// sync would send, less those in `.dockerignore`. The image is built again when
+    /// the Dockerfile or a file that it copies changes.
     #[arg(long, value_name = "PATH", help_heading = NEW)]
+    #[arg(verbatim_doc_comment)]
     dockerfile: Option<PathBuf>,
 
-    /// Mount a Modal Volume, in place of the configured ones; add :ro to forbid writes; repeat for more
+    /// Mount a Modal Volume, in place of the configured ones; :ro forbids writes; repeat for more
+    ///
+    /// The path must lie outside the workdir. The Volume is created if need be, except
+    /// with `:ro`, which mounts an existing one read-only.
     #[arg(long, value_name = "NAME:PATH", help_heading = NEW)]
+    #[arg(verbatim_doc_comment)]
     volume: Option<Vec<String>>,
 
     /// Where the tree goes [default: /workspace/modalbox]

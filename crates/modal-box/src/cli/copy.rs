@@ -24,9 +24,18 @@ const SCRIPT: &str = include_str!("copy.sh");
 
 /// Copy a file or a directory to or from a lease or a dev-box
 ///
-/// One side is LEASE:PATH, where a relative path starts at the workdir. As with `cp -r`, the source
-/// goes inside a destination that is a directory or ends in a slash.
+/// One side is LEASE:PATH, where a relative path starts at the workdir. As with `cp -r`, the
+/// source goes inside a destination that is a directory or ends in a slash. Unlike a
+/// download, `cp` replaces a file that you have edited.
+///
+/// A link is copied as a link. To copy the directory that it leads to, end its name with a
+/// slash.
+///
+/// From a sandbox, `cp` brings back at most 20 GiB. It refuses special files, anything in
+/// `.git`, and links that lead out of the copied directory. To bring back a repository, use
+/// `git bundle`.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Cp {
     /// What to copy
     source: String,

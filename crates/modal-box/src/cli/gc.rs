@@ -17,7 +17,18 @@ use crate::{deadlines::NoAnswer, job::Jobs, lease::Collected};
 const CLAIMS_AT_ONCE: usize = 32;
 
 /// End the sandboxes that killed runs left behind, and drop old claims and jobs' results
+///
+/// A job's results are removed about a week after its end. Kept copies and saved patches are
+/// removed after 14 days, or sooner to keep each kind within 1 GiB.
+///
+/// A claim is removed once Modal confirms that its sandbox has ended. If that cannot be
+/// confirmed, the claim stays until an hour after the sandbox's lifetime.
+///
+/// If a claim is damaged, `gc` looks for its sandbox and ends it. If it finds none, it fails
+/// and keeps the claim for 25 hours. `gc` also fails on a claim that a newer `modalbox`
+/// wrote, and leaves that claim alone.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Gc {
     #[command(flatten)]
     common: Common,

@@ -24,6 +24,7 @@ const LARGEST_SHOWN: usize = 20;
 
 /// Show the settings
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = include_str!("help/config.txt"))]
 pub(super) struct Configuration {
     #[command(subcommand)]
     action: Action,
@@ -64,6 +65,7 @@ impl Configuration {
 
 /// Show what a first sync would send
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = include_str!("help/sync-plan.txt"))]
 pub(super) struct SyncPlan {
     /// Print JSON
     #[arg(long)]
@@ -116,7 +118,11 @@ impl SyncPlan {
 }
 
 /// Check the settings, the tree, the credentials and the connection
+///
+/// Nothing is created at Modal. The token comes from `MODAL_TOKEN_ID` and
+/// `MODAL_TOKEN_SECRET`, or else from `~/.modal.toml`.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Doctor {
     /// Print JSON
     #[arg(long)]

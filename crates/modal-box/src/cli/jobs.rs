@@ -23,7 +23,12 @@ use crate::{
 };
 
 /// Print the output of a job that `run --detach` started
+///
+/// The log holds stdout and stderr together. It is stored with the job's downloads on the
+/// Volume `modalbox-jobs`, which anyone in your environment can read. The command and its
+/// variables are not stored.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Logs {
     /// Its id, its slug or its sandbox's id
     id: String,
@@ -54,7 +59,17 @@ impl Logs {
 }
 
 /// Wait for a job, save its --download files here, and exit with its status
+///
+/// The status is the command's own if the job ended by itself. It is 124 if the job ran past
+/// --timeout or --ttl. The files are kept in both cases. The status is 125 if the job was
+/// stopped, or left no status for another reason. Its files are then lost.
+///
+/// The files go into the tree that you run this from, as `modalbox help pull` describes. In
+/// another checkout, a file is replaced only if it is still as the job received it.
+///
+/// Ctrl-C ends only the waiting. `modalbox stop` ends the job.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Wait {
     /// Its id, its slug or its sandbox's id
     id: String,

@@ -30,7 +30,10 @@ const POLL_INTERVAL: Duration = Duration::from_secs(2);
 #[derive(Debug, clap::Args)]
 pub(super) struct NewLease {
     /// A name for the lease [default: two words]
+    ///
+    /// A slug has at most 41 characters. A name that is in use gets a suffix.
     #[arg(long, value_name = "NAME", help_heading = NEW)]
+    #[arg(verbatim_doc_comment)]
     slug: Option<Slug>,
 
     /// Open a public tunnel to this port and print its URL; repeat for more
@@ -88,13 +91,20 @@ impl Common {
 }
 
 /// Start a sandbox and keep it, for `run --id`
+///
+/// Such a sandbox is a lease, and this command prints its slug. Other commands take the slug,
+/// the lease's id (`mbx_...`) or its sandbox's id (`sb-...`).
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Warmup {
     #[arg(long, hide = true)]
     local: bool,
 
     /// If this machine has a running lease with that --slug, give it and start none
+    ///
+    /// A reused lease keeps its settings.
     #[arg(long, requires = "slug")]
+    #[arg(verbatim_doc_comment)]
     reuse: bool,
 
     #[command(flatten)]
@@ -148,7 +158,10 @@ impl Warmup {
 }
 
 /// List the leases claimed on this machine, all that run in the App, and its jobs
+///
+/// A project's running dev-boxes follow the leases. In JSON they have `"devbox": true`.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct List {
     #[command(flatten)]
     project: ProjectFlag,
@@ -202,7 +215,10 @@ fn row(status: &Status) -> [String; 7] {
 }
 
 /// Show one lease or job
+///
+/// The report includes the URLs of its ports.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct ShowStatus {
     /// Its slug, its id or its sandbox's id
     id: String,

@@ -27,9 +27,17 @@ const TOKEN_VARIABLE: &str = "MODALBOX_MCP_TOKEN";
 
 /// Serve the project's dev-boxes to agents, over MCP
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = include_str!("help/mcp.txt"))]
 pub(super) struct Mcp {
     /// Serve HTTP at this address, such as 127.0.0.1:8000, with the token in MODALBOX_MCP_TOKEN
+    ///
+    /// The endpoint is `/mcp`, and the token has at least 16 characters. A web page is
+    /// refused unless --allow-origin names its origin.
+    ///
+    /// At SIGTERM, calls in progress get an error. Boxes run on, and clients continue
+    /// with the next server.
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    #[arg(verbatim_doc_comment)]
     http: Option<SocketAddr>,
 
     /// Allow an address besides loopback, as a TLS proxy keeps the token from travelling in the clear
@@ -45,7 +53,10 @@ pub(super) struct Mcp {
     prebake_every: Option<Duration>,
 
     /// Check the settings, the login to Modal and each source, and serve nothing
+    ///
+    /// That covers the project file and, with --http, the token.
     #[arg(long)]
+    #[arg(verbatim_doc_comment)]
     check: bool,
 
     /// Terminate these boxes for a server whose client has left, and serve nothing

@@ -40,6 +40,7 @@ macro_rules! subcommands {
         /// Run commands on your working tree in a Modal Sandbox
         #[derive(Debug, Parser)]
         #[command(name = "modalbox", version)]
+        #[command(after_help = "`modalbox help COMMAND` has a command's edge cases and limits.")]
         #[allow(clippy::large_enum_variant, reason = "there is one, for the whole process")]
         enum Cli {
             $($name($arguments)),*

@@ -24,7 +24,15 @@ use crate::{
 };
 
 /// Build the project's images from the latest commits, and publish them
+///
+/// Each image is published as `PROJECT-BOX`, from the names in `devboxes.toml`. A new box
+/// uses the image that was built for its declaration. Only `prebake` runs the build steps
+/// again for new commits, or for changed files that a Dockerfile copies.
+///
+/// One attempt at a build may take 30 minutes. Without --every, the command exits with 125 if
+/// a build fails.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Prebake {
     /// The boxes to build [default: all]
     #[arg(value_name = "BOX")]

@@ -35,6 +35,7 @@ pub(super) fn copies() -> Result<Copies> {
 
 /// Bring home the files that commands have made, changed or deleted in a lease
 #[derive(Debug, clap::Args)]
+#[command(after_long_help = include_str!("help/pull.txt"))]
 pub(super) struct PullCommand {
     /// Its slug, its id or its sandbox's id
     id: String,
@@ -60,8 +61,14 @@ impl PullCommand {
     }
 }
 
-/// Show what `pull` would change here, or what has changed in a dev-box, as a patch for `git apply`
+/// Show what `pull` would change here, or a dev-box's changes, as a patch for `git apply`
+///
+/// Apply the patch at the root of the tree. If a lease's file changed on both sides, `diff`
+/// leaves it out and exits with 125. A file in a lease's patch is limited to 256 MiB.
+///
+/// For a dev-box that has ended, `diff` names the saved patches.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Diff {
     /// A lease's slug or id, or the sandbox's id of a lease or a dev-box
     id: String,

@@ -39,7 +39,11 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub(super) struct Session {
     /// Use this lease, and leave it running: its slug, its id or its sandbox's id
+    ///
+    /// A lease keeps the image that it was made with. The run warns you if that image
+    /// is out of date. Runs on one lease take turns to sync.
     #[arg(long)]
+    #[arg(verbatim_doc_comment)]
     id: Option<String>,
 
     /// Move the lease here from the tree that it served
@@ -55,7 +59,11 @@ pub(super) struct Session {
     keep_on_failure: bool,
 
     /// Send no files
+    ///
+    /// After a failed sync, `run` refuses this flag until a sync succeeds. `shell`
+    /// still takes it, so that you can free disk space, for example.
     #[arg(long)]
+    #[arg(verbatim_doc_comment)]
     no_sync: bool,
 
     /// Sync a tree that is past the limits on size

@@ -11,7 +11,12 @@ use super::{
 };
 
 /// Save a lease's files as an image for 30 days, and print its id for `--image`
+///
+/// Caches, volumes and processes are not part of the image. The lease's set-up does not run
+/// again on it. In a sandbox made from it, a sync still removes the files that have left the
+/// tree.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Snapshot {
     /// Its slug, its id or its sandbox's id
     id: String,

@@ -16,13 +16,25 @@ use super::{
 use crate::lease::{Claim, Leases, NoClaim, State, Status};
 
 /// End the sandbox of a lease, a job or a dev-box, whatever is running in it
+///
+/// The command returns once Modal confirms the end. A dev-box is ended as by the tool
+/// `kill_sandbox`, which first saves its changes and runs its hooks.
+///
+/// To use or stop a lease, you need its claim and the same endpoint, workspace, environment
+/// and App. A claim holds no credentials, so a new token changes nothing.
 #[derive(Debug, clap::Args)]
+#[command(verbatim_doc_comment)]
 pub(super) struct Stop {
     /// Its slug, its id or its sandbox's id
     id: String,
 
-    /// End it even with no claim here, or if a dev-box cannot be saved; this takes only the sandbox's id
+    /// End it even with no claim here, or if a dev-box cannot be saved
+    ///
+    /// This takes only the sandbox's id (`sb-...`), which `modalbox list` shows. With
+    /// no claim, it refuses any sandbox that is not a lease of the App or a dev-box of
+    /// the project.
     #[arg(long)]
+    #[arg(verbatim_doc_comment)]
     force: bool,
 
     #[command(flatten)]

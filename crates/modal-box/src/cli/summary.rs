@@ -27,7 +27,12 @@ pub(super) struct SummaryFlags {
     pub quiet: bool,
 
     /// End stderr with a line of JSON: the times, and why the run ended as it did
+    ///
+    /// Its `error_kind` tells a command's own 124 or 125 from ours. The value is
+    /// `command-exit`, `timeout`, `canceled`, `usage`, `modalbox` or null. The first
+    /// failure decides the exit status.
     #[arg(long)]
+    #[arg(verbatim_doc_comment)]
     timing_json: bool,
 
     /// Text to repeat in that JSON

@@ -11,11 +11,19 @@ use crate::config::is_variable_name;
 #[derive(Debug, clap::Args)]
 pub(super) struct VariableFlags {
     /// Set a variable, or forward a local one; PREFIX* forwards all that begin so
+    ///
+    /// A prefix never forwards Modal's token. This flag adds to the setting
+    /// `env.allow`, and wins over --env-file. Variables are never put in the command's
+    /// arguments or in a file.
     #[arg(long, short, value_name = "NAME[=VALUE]")]
+    #[arg(verbatim_doc_comment)]
     env: Vec<String>,
 
     /// Set the variables of a .env file
+    ///
+    /// The file holds at most 1 MiB of UTF-8, with LF or CRLF line ends.
     #[arg(long, value_name = "PATH")]
+    #[arg(verbatim_doc_comment)]
     env_file: Vec<PathBuf>,
 }
 
