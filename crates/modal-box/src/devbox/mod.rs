@@ -3,6 +3,9 @@
 //! A [`Registry`] names [`Repo`]s, each made of [`Layer`]s, and an [`Engine`] builds and runs them.
 //! [`Project`] reads the same from a TOML file.
 //!
+//! These types can do more than that file. A [`Hook`] can be an async closure, and a step can be
+//! any of the SDK's image steps. The [`Remote`] trait takes new kinds of source.
+//!
 //! ```
 //! use modal_box::devbox::{Engine, Hook, Layer, LocalRemote, Registry, Repo};
 //! use modal_client::{Client, Image};

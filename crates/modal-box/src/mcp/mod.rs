@@ -1,5 +1,8 @@
 //! Serves an [`Engine`](crate::devbox::Engine)'s boxes to agents, over the Model Context Protocol.
 //!
+//! [`Server::tool`] adds a tool, and [`Server::router`] gives the HTTP endpoint to your own
+//! middleware. Unlike `modalbox mcp`, a [`Server`] ends its boxes in its own process.
+//!
 //! ```
 //! use modal_box::{devbox::Engine, mcp::{HttpOptions, Server, Tool}};
 //!

@@ -17,8 +17,27 @@
 //! # Ok(()) }
 //! ```
 //!
-//! A ledger on this machine records what the sandbox holds. The sandbox reports the paths that
-//! were touched there since, and those are hashed there. Then one archive carries the difference.
+//! [`TreeSync`] and [`Download`] work on any sandbox. Give both a [`Copies`] to keep what they
+//! replace.
+//!
+//! # How it works
+//!
+//! A ledger on this machine holds the mode, size and digest of each synced path. The sandbox keeps
+//! its own record in `/tmp/.modalbox-sync`.
+//!
+//! 1. This machine scans the tree, while the sandbox reports the paths whose change time has moved.
+//! 2. Each side hashes the files that were touched there.
+//! 3. With a [`Copies`], the sync fetches a copy of each change that it will undo.
+//! 4. One compressed archive carries the difference.
+//! 5. The sandbox returns a checksum of what it wrote. If that is wrong, the next sync hashes those
+//!    files.
+//!
+//! If either record is lost, the sync hashes every file. If both are lost, files that have left the
+//! tree stay in the sandbox.
+//!
+//! Modal runs sandboxes under gVisor, where a write through `mmap` moves no time. There, step 1
+//! also hashes every synced file, so its time grows with the tree's size. That check does not cover
+//! a file with a line break in its name.
 
 mod archive;
 mod changes;
