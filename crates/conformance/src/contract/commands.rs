@@ -54,16 +54,18 @@ pub async fn input_ends(target: &Target) -> Result<()> {
     child.stdin.take().context("no stdin")?.write_all(b"hello").await?;
     same(child.wait_with_output().await?.stdout, "5\n")?;
 
-    let mut child = sandbox.command("cat").spawn().await?;
-    let mut stdin = child.stdin.take().context("no stdin")?;
-    stdin.write_all(b"a write, ").await?;
-    let pieces = ["and then ", "a stream"].map(|piece| Ok(piece.as_bytes().to_vec()));
-    // The command may end before the last reply, so its output is the judge.
-    let (_, output) = tokio::join!(
-        stdin.write_last_pieces(futures_util::stream::iter(pieces)),
-        child.wait_with_output()
-    );
-    same(output?.stdout, "a write, and then a stream")?;
+    for written in ["", "a write and "] {
+        let mut child = sandbox.command("cat").spawn().await?;
+        let mut stdin = child.stdin.take().context("no stdin")?;
+        stdin.write_all(written.as_bytes()).await?;
+        let pieces = ["two ", "pieces"].map(|piece| Ok(piece.as_bytes().to_vec()));
+        // The command may end before the last reply, so its output is the judge.
+        let (_, output) = tokio::join!(
+            stdin.write_last_pieces(futures_util::stream::iter(pieces)),
+            child.wait_with_output()
+        );
+        same(output?.stdout, &*format!("{written}two pieces"))?;
+    }
 
     let without_input = sandbox.command("cat").output().await?;
     same(without_input.outcome, Outcome::Exited(0))?;

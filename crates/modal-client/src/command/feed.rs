@@ -34,16 +34,16 @@ impl Exec {
     /// fails or the future is dropped, the input stays open, so a part never passes for the whole.
     pub async fn stream_input(&self, source: UploadBody) -> Result<()> {
         let chunks = |offset| source.clone().chunks(offset, u64::MAX).boxed();
-        self.stream_input_from(0, &chunks).await
+        self.stream_chunks(&chunks).await
     }
 
-    /// The same, for a command that has been sent `start` bytes already.
-    pub async fn stream_input_from(&self, start: u64, source: &Source<'_>) -> Result<()> {
+    /// The same, for input from any source.
+    pub async fn stream_chunks(&self, source: &Source<'_>) -> Result<()> {
         let unreadable = Arc::new(SetOnce::new());
         tokio::select! {
             biased;
             error = unreadable.wait() => Err(Error::clone(error)),
-            result = self.send_until_closed(start, source, &unreadable) => match result {
+            result = self.send_until_closed(source, &unreadable) => match result {
                 // The command has most likely ended, and gets the time to say why.
                 Err(error) if means_nobody_reads(&error) => {
                     sleep(self.container.handle.session.retry.request_timeout).await;
@@ -62,13 +62,12 @@ impl Exec {
 
     async fn send_until_closed(
         &self,
-        start: u64,
         source: &Source<'_>,
         unreadable: &Arc<SetOnce<Error>>,
     ) -> Result<()> {
         let handle = &self.container.handle;
         let router = handle.router().blocking().expecting_refusals();
-        let mut feed = Feed { exec: self, source, unreadable, router, start, offset: None };
+        let mut feed = Feed { exec: self, source, unreadable, router, offset: None };
         handle.session.new_retry().run(&mut feed).await
     }
 }
@@ -79,7 +78,6 @@ struct Feed<'a> {
     source: &'a Source<'a>,
     unreadable: &'a Arc<SetOnce<Error>>,
     router: Router,
-    start: u64,
     /// Where the latest attempt began.
     offset: Option<u64>,
 }
@@ -89,7 +87,7 @@ impl Attempt for Feed<'_> {
     type Error = Error;
 
     async fn attempt(&mut self, retry: &mut Retry) -> Result<(), Setback<Error>> {
-        let mut offset = self.start;
+        let mut offset = 0;
         if let Some(earlier) = self.offset {
             let status = self.exec.stdin_status().await?;
             if status.closed {

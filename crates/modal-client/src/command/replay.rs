@@ -34,10 +34,8 @@ struct State {
 }
 
 impl Replay {
-    /// The first byte from `source` has the offset `start`.
-    pub fn new(source: mpsc::Receiver<Option<Bytes>>, start: u64) -> Self {
-        let state =
-            State { source, is_complete: false, kept: VecDeque::new(), end: start, readers: 0 };
+    pub fn new(source: mpsc::Receiver<Option<Bytes>>) -> Self {
+        let state = State { source, is_complete: false, kept: VecDeque::new(), end: 0, readers: 0 };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -106,7 +104,7 @@ mod tests {
     fn replay(chunks: &[Option<Bytes>]) -> Replay {
         let (sender, source) = mpsc::channel(chunks.len());
         chunks.iter().for_each(|chunk| sender.try_send(chunk.clone()).unwrap());
-        Replay::new(source, 10)
+        Replay::new(source)
     }
 
     async fn from(replay: &Replay, offset: u64) -> Result<Vec<u8>> {
@@ -117,15 +115,15 @@ mod tests {
     async fn it_resumes_at_any_kept_offset_and_at_no_other() {
         let replay = replay(&[Some("abc".into()), Some("de".into()), None]);
         for offset in 0..=5 {
-            assert_eq!(from(&replay, 10 + offset as u64).await.unwrap(), b"abcde"[offset..]);
+            assert_eq!(from(&replay, offset as u64).await.unwrap(), b"abcde"[offset..]);
         }
-        assert!(from(&replay, 9).await.is_err() && from(&replay, 16).await.is_err());
+        assert!(from(&replay, 6).await.is_err());
     }
 
     #[tokio::test]
     async fn old_chunks_are_let_go_and_a_dropped_sender_is_no_end() {
         let replay = replay(&vec![Some(Bytes::from(vec![0; 1 << 20])); 40]);
-        assert!(from(&replay, 10).await.unwrap_err().to_string().contains("the rest of the input"));
+        assert!(from(&replay, 0).await.unwrap_err().to_string().contains("the rest of the input"));
         assert_eq!(replay.0.lock().kept.len(), 33);
     }
 }

@@ -235,8 +235,9 @@ impl ChildStdin {
         tokio::io::AsyncWriteExt::shutdown(self).await
     }
 
-    /// Writes all of `pieces` and shuts down. Other writes wait for a reply after every 2 MiB. These
-    /// go in one stream, which keeps a slow link full, and the last 32 MiB are held for a retry.
+    /// Writes all of `pieces` and shuts down. Other writes wait for a reply after every 2 MiB. If
+    /// these are a command's whole input they go in one stream, which keeps a slow link full, and
+    /// the last 32 MiB are held for a retry.
     ///
     /// If a piece is an error, or the future is dropped, a command's input stays open, so a part
     /// never passes for the whole.
@@ -248,16 +249,17 @@ impl ChildStdin {
 
         self.stay_open_on_drop();
         let (mut pieces, pipe) = (pin!(pieces), self.pipe.clone());
-        let Recipient::Command(exec) = &pipe.recipient else {
+        self.flush().await?;
+        // None of Modal's SDKs follows single writes with a stream, so Modal may not allow it.
+        let sent = pipe.state.lock().offset;
+        let (Recipient::Command(exec), 0) = (&pipe.recipient, sent) else {
             while let Some(piece) = pieces.next().await {
                 self.write_all(&piece?).await?;
             }
             return self.shutdown().await;
         };
-        self.flush().await?;
-        let start = pipe.state.lock().offset;
         let (sender, receiver) = mpsc::channel(1);
-        let replay = Replay::new(receiver, start);
+        let replay = Replay::new(receiver);
         let fill = async {
             while let Some(piece) = pieces.next().await {
                 let mut piece = Bytes::from(piece?);
@@ -270,7 +272,7 @@ impl ChildStdin {
         };
         let chunks = |offset| replay.chunks(offset);
         let send = async {
-            match exec.ended.run_until_cancelled(exec.stream_input_from(start, &chunks)).await {
+            match exec.ended.run_until_cancelled(exec.stream_chunks(&chunks)).await {
                 Some(Ok(())) => Ok(()),
                 Some(Err(error)) if !means_nobody_reads(&error) => Err(io::Error::from(error)),
                 _ => Err(pipe.recipient.unread()),

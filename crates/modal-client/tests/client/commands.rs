@@ -15,6 +15,7 @@ on_both_backends!(
     arguments_arrive_word_for_word,
     streams_are_live,
     streams_survive_breaks,
+    only_a_whole_input_goes_as_a_stream,
     outcomes_differ,
     another_handle_can_take_over,
     a_terminal_has_its_size,
@@ -51,6 +52,19 @@ async fn streams_survive_breaks(modal: &Modal) {
     assert!(output.success() && output.stdout == &input);
     assert_eq!(sh(&sandbox, "cat /tmp/runs").await, "ran\n");
     assert!(modal.fake.unfired_faults().is_empty());
+}
+
+async fn only_a_whole_input_goes_as_a_stream(modal: &Modal) {
+    let sandbox = modal.sandbox().await;
+    for (written, streams) in [("a", 0), ("", 1)] {
+        let mut child = sandbox.command("cat").spawn().await.unwrap();
+        let mut stdin = child.stdin.take().unwrap();
+        stdin.write_all(written.as_bytes()).await.unwrap();
+        let pieces = futures_util::stream::iter([Ok(b"b".to_vec()), Ok(b"c".to_vec())]);
+        stdin.write_last_pieces(pieces).await.unwrap();
+        assert_eq!(child.wait_with_output().await.unwrap().stdout, &format!("{written}bc"));
+        assert_eq!(modal.fake.calls("TaskExecStdinWriteStream").len(), streams);
+    }
 }
 
 async fn outcomes_differ(modal: &Modal) {

@@ -33,8 +33,6 @@ pub(super) const QUESTIONS: &[Question] = &[
         "A command is paused only while 512 MiB are unread.",
         "it ended unread: true; 33554432 bytes were read later",
     ),
-    Question::new("Can a stream of input follow single writes?", |it| streamed_input(it).boxed())
-        .tests("Single writes to stdin and a stream of it share one offset.", "written, streamed"),
     Question::new("What becomes of an orphan that exits?", |it| orphan(it).boxed())
         .tests("A sandbox's first process reaps orphans.", "reaped"),
     Question::new("Is a variable of 100 kB delivered?", |it| large_variable(it).boxed())
@@ -82,16 +80,6 @@ async fn unread_output(target: &Target) -> Result<Finding> {
     let ended = timeout(Duration::from_secs(60), child.wait()).await.is_ok();
     let read = child.wait_with_output().await?.stdout.len();
     Ok(Finding::new(format!("it ended unread: {ended}; {read} bytes were read later")))
-}
-
-async fn streamed_input(target: &Target) -> Result<Finding> {
-    let cat = target.sandbox().await?.command("cat").timeout(Duration::from_secs(60));
-    let mut child = cat.spawn().await?;
-    let mut input = child.stdin.take().context("the command has no input")?;
-    input.write_all(b"written, ").await?;
-    let sent = input.write_last_pieces(stream::iter([Ok(b"streamed".to_vec())])).await;
-    let received = Finding::new(child.wait_with_output().await?.stdout.text());
-    Ok(received.with_detail(sent.err().map(|error| error.to_string()).unwrap_or_default()))
 }
 
 async fn orphan(target: &Target) -> Result<Finding> {
