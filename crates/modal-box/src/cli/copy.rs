@@ -8,7 +8,8 @@ use std::{
     process::ExitCode,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
+use futures_util::future::OptionFuture;
 use modal_client::{Container, FileKind, Files, OwnedSandbox, Placement, Unpacker};
 
 use super::{
@@ -119,15 +120,19 @@ async fn upload(container: &Container, local: &str, remote: &str) -> Result<()> 
 async fn download(container: &Container, remote: &str, local: &str) -> Result<()> {
     let files = container.files();
     let local = target(remote, local, local.ends_with('/') || Path::new(local).is_dir());
-    let info = files.stat(remote).await?;
+    let takes_directory = local.is_dir() || !local.exists();
+    let directory = takes_directory.then(|| files.download_if_dir(remote, Unpacker::new(&local)));
+    let directory = async { OptionFuture::from(directory).await.transpose() };
+    let (info, directory) = tokio::try_join!(files.stat(remote), directory)?;
+    if let Some(unpacked) = directory.flatten() {
+        return Ok(unpacked.check()?);
+    }
     match info.kind {
+        FileKind::Directory if takes_directory => {
+            bail!("{remote} changed during the copy; try again")
+        }
         FileKind::Directory => {
-            ensure!(
-                local.is_dir() || !local.exists(),
-                "cannot copy the directory {remote} over the file {}",
-                local.display()
-            );
-            files.download_dir_with(remote, Unpacker::new(local)).await?.check()?
+            bail!("cannot copy the directory {remote} over the file {}", local.display())
         }
         FileKind::Symlink => download_link(container, remote, &local).await?,
         FileKind::Other => {

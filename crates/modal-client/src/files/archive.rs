@@ -26,6 +26,8 @@ impl Files {
     ///
     /// Each file there is the old one or the new one, even after a failure or a drop.
     ///
+    /// Times are not kept. Meanwhile the disk needs room for both the old files and the new ones.
+    ///
     /// ```
     /// # include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/client/doc_example.rs"))(async |_, sandbox: modal_client::Sandbox, _| {
     /// # let scratch = tempfile::tempdir()?;
@@ -60,6 +62,8 @@ impl Files {
     /// Nothing is written outside `local`, whatever the sandbox sends and wherever links point.
     /// Each file there is the old one or the new one, even after a failure. It stops before the
     /// file that would take it past [`max_download`](Self::max_download).
+    ///
+    /// Times are not kept. Meanwhile the disk needs room for both the old files and the new ones.
     pub async fn download_dir(&self, path: &str, local: impl AsRef<Path>) -> Result<()> {
         let unpacker = Unpacker::new(local.as_ref()).allow_git_and_outward_links();
         self.download_dir_with(path, unpacker.max_bytes(self.max_download)).await?.check()
@@ -68,6 +72,22 @@ impl Files {
     /// Like [`download_dir`](Self::download_dir), under the rules and the limit of `unpacker`.
     pub async fn download_dir_with(&self, path: &str, unpacker: Unpacker) -> Result<Unpacked> {
         unpacker.unpack_chunks(self.shell(Operation::Download, PACK, path)?.stream().await?).await
+    }
+
+    /// Like [`download_dir_with`](Self::download_dir_with), for a `path` of any kind. Unless it is
+    /// itself a directory, and not a link to one, this saves nothing and returns `None`.
+    ///
+    /// That saves the two round trips of a [`stat`](Self::stat) beforehand.
+    pub async fn download_if_dir(
+        &self,
+        path: &str,
+        unpacker: Unpacker,
+    ) -> Result<Option<Unpacked>> {
+        let mut tool = self.shell(Operation::Download, PACK, path)?;
+        tool.command = tool.command.arg("if-directory");
+        let mut chunks = tool.stream().await?;
+        let Some(first) = chunks.try_next().await? else { return Ok(None) };
+        unpacker.unpack_chunks(stream::iter([Ok(first)]).chain(chunks)).await.map(Some)
     }
 
     /// Like [`write`](Self::write), for many files in one transfer. Every path is checked before
