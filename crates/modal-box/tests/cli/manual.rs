@@ -31,6 +31,8 @@ async fn the_examples_run() {
         world.write("modalbox.toml", settings);
         world.run(&["run", "--", "true"]).await.ok();
     }
+    // With an image or a Dockerfile named, `--local` would ask a registry for it.
+    world.write("modalbox.toml", "");
     for script in blocks(CLI, "sh").chain(blocks(SYNC, "sh")) {
         world.sh(script).await.ok();
     }
