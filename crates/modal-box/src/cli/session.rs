@@ -1,6 +1,7 @@
 //! Gets a lease, syncs, runs a command, and cleans up.
 
 mod detach;
+mod execute;
 mod in_box;
 mod shards;
 
@@ -11,7 +12,7 @@ use futures_util::{
     FutureExt,
     future::{BoxFuture, OptionFuture},
 };
-use modal_client::{Container, Outcome, SandboxEnd};
+use modal_client::{Outcome, SandboxEnd};
 use tokio::time::Instant;
 
 use super::{
@@ -23,15 +24,12 @@ use super::{
     progress,
     shard::Shard,
     signals::{Interrupted, Signals},
-    streams,
     summary::{Summary, SummaryFlags},
-    terminal::{RawMode, Window},
     variables::{VariableFlags, Variables},
 };
 use crate::{
-    cancel::{kill_for, until_cancelled},
-    lease::{JobOptions, Lease, LeaseImage, LeaseSpec, Leases},
-    sync::{Baseline, Download, Tree, TreeSync},
+    lease::{JobOptions, Lease, LeaseImage, LeaseSpec, Leases, is_image_id},
+    sync::{Baseline, Download, Freshness, Tree, TreeSync},
     waiting::{self, noting},
 };
 
@@ -220,8 +218,19 @@ impl Steps<'_> {
         variables: Variables,
     ) -> Result<()> {
         self.tell_ports(lease).await?;
-        let baseline = self.sync(leases, lease, scan, &work).await?;
-        self.run_work(lease, baseline, &work, variables).await
+        // A terminal would hide the sync's progress, and Modal counts a timeout from the start.
+        let can_start_early =
+            !work.argv.is_empty() && !work.on_terminal && self.checkout.settings.timeout.is_none();
+        match scan {
+            Some(scan) if can_start_early => {
+                let baseline = self.sync_and_execute(leases, lease, scan, &work, variables).await?;
+                self.download(&baseline, &work).await
+            }
+            scan => {
+                let baseline = self.sync(leases, lease, scan, &work).await?;
+                self.run_work(lease, baseline, &work, variables).await
+            }
+        }
     }
 
     async fn tell_ports(&self, lease: &Lease) -> Result<()> {
@@ -261,8 +270,8 @@ impl Steps<'_> {
         work: &Work,
         variables: Variables,
     ) -> Result<()> {
-        let (inside, directory) = self.directories(&lease.claim().workdir)?;
         if !work.argv.is_empty() {
+            let directory = self.directory(&lease.claim().workdir)?;
             let started = Instant::now();
             let outcome = self.execute(lease.sandbox(), &directory, work, variables).await;
             self.summary.note_command(started.elapsed());
@@ -273,11 +282,16 @@ impl Steps<'_> {
             }
         }
         let Some(baseline) = baseline else { return Ok(()) };
+        self.download(&baseline, work).await
+    }
+
+    async fn download(&self, baseline: &Baseline, work: &Work) -> Result<()> {
         let root = &match self.shard.filter(|_| !work.download.is_empty()) {
             Some(shard) => shard.download_root(&self.checkout.root, &self.checkout.inside)?,
             None => self.checkout.root.clone(),
         };
-        let download = work.download.run_until(&baseline, root, &inside, self.signals.error());
+        let download =
+            work.download.run_until(baseline, root, self.inside()?, self.signals.error());
         let downloaded = noting("the download", download).await?;
         for glob in downloaded.stale.iter().filter(|_| !work.argv.is_empty()) {
             note(format_args!("warning: the command wrote none of the files that match {glob}"));
@@ -285,17 +299,26 @@ impl Steps<'_> {
         downloaded.check()
     }
 
-    /// The current directory from the root of the tree, and its counterpart below `workdir`.
-    fn directories(&self, workdir: &str) -> Result<(String, String)> {
-        let inside = self.checkout.inside.to_str().context("this directory's name is not UTF-8")?;
-        let directory = Path::new(workdir).join(inside);
-        Ok((inside.into(), directory.components().as_path().display().to_string()))
+    /// The current directory, from the root of the tree.
+    fn inside(&self) -> Result<&str> {
+        self.checkout.inside.to_str().context("this directory's name is not UTF-8")
+    }
+
+    /// The current directory's counterpart below `workdir`.
+    fn directory(&self, workdir: &str) -> Result<String> {
+        let directory = Path::new(workdir).join(self.inside()?);
+        Ok(directory.components().as_path().display().to_string())
     }
 
     fn tree_sync(&self, leases: &Leases, lease: &Lease) -> TreeSync {
         let settings = &self.checkout.settings.sync;
+        let freshness = match self.flags.id {
+            Some(_) => Freshness::Used,
+            None if is_image_id(&self.checkout.settings.image) => Freshness::New,
+            None => Freshness::Blank,
+        };
         let mut sync = TreeSync::new(lease.sandbox(), &lease.claim().workdir)
-            .new_sandbox(self.flags.id.is_none())
+            .freshness(freshness)
             .delete(settings.delete)
             .timeout(settings.timeout);
         if self.flags.may_reuse() || self.flags.keep_on_failure {
@@ -322,52 +345,6 @@ impl Steps<'_> {
             noting("the sandbox to answer", baseline.read_clock()).await?;
         }
         Ok(baseline)
-    }
-
-    async fn execute(
-        &self,
-        sandbox: &Container,
-        directory: &str,
-        work: &Work,
-        variables: Variables,
-    ) -> Result<Outcome> {
-        let command = sandbox.command("sh").workdir("/");
-        // The script makes the directory, which is missing with `--no-sync` or with no file to sync.
-        // Its name begins the shell's message for a program that is not found.
-        let command =
-            command.args(["-c", include_str!("enter.sh"), "modalbox", directory]).args(&work.argv);
-        let (mut command, timeout) = (variables.apply(command), self.checkout.settings.timeout);
-        if let Some(timeout) = timeout {
-            command = command.timeout(timeout);
-        }
-        let mut window = work.on_terminal.then(Window::watch).transpose()?;
-        if let Some(window) = &window {
-            command = command.pty(window.pty());
-        }
-        let start =
-            async { Ok(noting("the command to start", command.kill_on_drop().spawn()).await?) };
-        let mut child = until_cancelled(sandbox, self.signals.error(), start).await?;
-        let relay = async {
-            let child = &mut child;
-            let _raw = work.on_terminal.then(RawMode::enter);
-            let resizes = window.as_mut().map(|it| it.follow(child.terminal()));
-            let outcome = tokio::select! {
-                outcome = streams::relay(child, self.flags.target.local, self.shard) => outcome?,
-                Some(never) = OptionFuture::from(resizes) => match never {},
-            };
-            match outcome {
-                // As an error it gets the kill confirmed, and reaches processes in the background.
-                Outcome::TimedOut => {
-                    let limit = humantime::format_duration(timeout.unwrap_or_default());
-                    bail!(TimedOut(format!("the command did not finish within {limit}")))
-                }
-                outcome => Ok(outcome),
-            }
-        };
-        match self.signals.interruptible(relay).await {
-            Err(error) => Err(kill_for(&child, error).await),
-            outcome => outcome,
-        }
     }
 
     fn note_outcome(&mut self, outcome: Outcome) -> Result<()> {

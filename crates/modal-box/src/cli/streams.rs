@@ -32,15 +32,23 @@ const SILENCE: Duration = Duration::from_secs(2);
 
 /// Relays until the command and its output have ended. Output that is still open at the command's
 /// timeout counts as a timeout, since the run has not finished. A shard gets no input.
+///
+/// The command is asked for its output at once, but nothing is relayed until `ready` returns.
 pub(super) async fn relay(
     child: &mut Child,
     is_local: bool,
     shard: Option<Shard>,
+    ready: impl Future<Output = ()>,
 ) -> Result<Outcome> {
     let (input, output, errors) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let input = input.filter(|_| shard.is_none());
     let (mut stdout, mut stderr) = (writer(io::stdout(), shard), writer(io::stderr(), shard));
-    let watch = Watch { ended: SetOnce::new(), noted: SetOnce::new() };
+    let watch = Watch::default();
+    let feed = async {
+        ready.await;
+        let _ = watch.ready.set(());
+        feed(input, is_local).await
+    };
     let wait = async {
         let outcome = child.wait().await?;
         let _ = watch.ended.set(());
@@ -51,7 +59,7 @@ pub(super) async fn relay(
     let to_stderr = watch.pump(errors, move |chunk| stderr.write_all(chunk).or(Ok(())));
     let (outcome, stdout_cut, stderr_cut) = tokio::select! {
         all = async { tokio::try_join!(wait, to_stdout, to_stderr) } => all?,
-        Err(error) = feed(input, is_local) => return Err(error),
+        Err(error) = feed => return Err(error),
     };
     let held_open = child.was_held_open().then_some(Outcome::TimedOut);
     Ok(stdout_cut.or(stderr_cut).or(held_open).unwrap_or(outcome))
@@ -89,7 +97,9 @@ async fn feed(input: Option<ChildStdin>, is_local: bool) -> Result<()> {
     reading.await
 }
 
+#[derive(Default)]
 struct Watch {
+    ready: SetOnce<()>,
     ended: SetOnce<()>,
     noted: SetOnce<()>,
 }
@@ -113,6 +123,7 @@ impl Watch {
                     chunk = stream.chunk() => chunk,
                     never = self.note_if_held_open() => match never {},
                 };
+                self.ready.wait().await;
                 match chunk {
                     // If the writer has failed, it says why.
                     Ok(Some(chunk)) => drop(sender.send(chunk).await),

@@ -201,9 +201,13 @@ impl Recipe {
     }
 }
 
+/// Whether the setting `image` names an image at Modal, such as a snapshot, and not one in a registry.
+pub(crate) fn is_image_id(name: &str) -> bool {
+    name.starts_with("im-") && !name.contains(['/', ':'])
+}
+
 fn base(name: &str) -> Image {
-    let is_id = name.starts_with("im-") && !name.contains(['/', ':']);
-    if is_id { Image::from_id(name) } else { Image::from_registry(name) }
+    if is_image_id(name) { Image::from_id(name) } else { Image::from_registry(name) }
 }
 
 /// An entrypoint would take the keep-alive for its arguments.

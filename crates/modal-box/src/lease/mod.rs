@@ -24,6 +24,7 @@ pub use collect::Collected;
 pub use create::{JobOptions, LeaseSpec};
 use futures_util::future::try_join_all;
 pub use image::LeaseImage;
+pub(crate) use image::is_image_id;
 use modal_client::{
     Client, Deadlines, Error, Lifetime, OwnedSandbox, Owner, Runtime, RuntimeBuilder, SandboxEnd,
 };

@@ -14,7 +14,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::mpsc::Sender;
 
 use super::{
-    Tree,
+    Latch, Tree,
     changes::Changes,
     content::{self, DIRECTORY, LINK},
     ledger::PathRecord,
@@ -39,10 +39,17 @@ pub(super) struct Sent {
     pub records: Vec<(RelativePath, PathRecord)>,
     /// What the script will report, unless something else in the sandbox writes to these paths.
     pub checksum: String,
+    /// Whether every file of the scan was still there to be sent.
+    pub is_complete: bool,
 }
 
-/// Sends the stream in pieces. This blocks.
-pub(super) fn pack(tree: &Tree, changes: &Changes, sender: Sender<Piece>) -> Result<Sent> {
+/// Sends the stream in pieces. If it is incomplete, it keeps `latch` shut. This blocks.
+pub(super) fn pack(
+    tree: &Tree,
+    changes: &Changes,
+    latch: Option<&Latch>,
+    sender: Sender<Piece>,
+) -> Result<Sent> {
     let Changes { files, links, directories, keeps_size, .. } = changes;
     let parents = changes.parents();
     let lists = Vec::from_iter([&parents[..]].into_iter().chain(changes.lists()).map(path_list));
@@ -76,9 +83,13 @@ pub(super) fn pack(tree: &Tree, changes: &Changes, sender: Sender<Piece>) -> Res
         let fingerprint = tree.confirmed_fingerprint(path);
         records.push((path.clone(), PathRecord { content: Some(content), fingerprint }));
     }
+    let is_complete = records.len() == files.len() + links.len();
+    if let Some(latch) = latch.filter(|_| !is_complete) {
+        packer.add_bytes(latch.mark_of_incomplete_archive(), 0o644, b"")?;
+    }
     let gzip = packer.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?;
     gzip.finish()?.send(true)?;
-    Ok(Sent { records, checksum: description.checksum(directories.len()) })
+    Ok(Sent { records, checksum: description.checksum(directories.len()), is_complete })
 }
 
 /// What `describe_written` in `sync.sh` should print.

@@ -1,10 +1,9 @@
-# Runs the script at $1, which has $2 bytes. It is larger than most edits, so the sandbox keeps it.
+# Runs the script at $1, and keeps the text $2 there if need be.
 set -e
 if [ ! -f "$1" ]; then
-    echo script//
+    [ -n "$2" ] || exit 3
     mkdir -p "${1%/*}"
-    why=$(dd bs="$2" count=1 iflag=fullblock of="$1.new" 2>&1) || { echo "$why" >&2; exit 1; }
-    [ "$(wc -c < "$1.new")" -eq "$2" ]
+    printf %s "$2" | cat > "$1.new"
     mv "$1.new" "$1"
 fi
 # shellcheck disable=SC1090

@@ -12,21 +12,26 @@ use std::{
 
 use anyhow::{Context, Error, Result, ensure};
 use futures_util::{StreamExt, stream};
-use modal_client::{ChildOutput, ChildStdin, Command, CommandId, Container};
+use modal_client::{Child, ChildOutput, ChildStdin, Command, CommandId, Container, Outcome};
 use sha2::{Digest as _, Sha256};
 use tokio::{
-    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt, AsyncWriteExt},
     sync::mpsc::Receiver,
 };
 
 use super::{
+    Latch,
     archive::Piece,
     content::{Content, Digest, FILE, KIND, LINK, kind_and_mode},
+    ledger::Ledger,
     tree::{RelativePath, is_below_root},
 };
 
 const SCRIPT: &str = include_str!("sync.sh");
+/// The script is larger than most edits, so the sandbox keeps it.
 const LOADER: &str = include_str!("load.sh");
+/// The loader was given no text, and the sandbox has not kept the script.
+const NOT_LOADED: Outcome = Outcome::Exited(3);
 const STATE_DIRECTORY: &str = "/tmp/.modalbox-sync";
 const RECORD_END: &[u8] = b"//\n";
 /// A path has at most 4096 bytes.
@@ -100,15 +105,25 @@ pub(super) struct Script {
     /// Where the sandbox keeps it, beside its stamps.
     path: String,
     timeout: Duration,
+    /// Whether the ledger is new, so that the sandbox is sure to lack the script.
+    is_new: bool,
+    /// The path of the latch that a sync opens, or empty.
+    latch: String,
 }
 
 impl Script {
-    pub fn new(container: &Container, workdir: &str, ledger_id: u64, timeout: Duration) -> Self {
+    pub fn new(container: &Container, workdir: &str, ledger: &Ledger, timeout: Duration) -> Self {
         let tidy: PathBuf = Path::new(workdir).components().collect();
         let place = hex::encode(Sha256::digest(tidy.as_os_str().as_bytes()));
         let version = BuildHasherDefault::<DefaultHasher>::default().hash_one(SCRIPT) as u32;
-        let path = format!("{STATE_DIRECTORY}/w{place:.16}/{ledger_id:016x}/{version:x}.sh");
-        Self { container: container.clone(), workdir: workdir.into(), path, timeout }
+        let path = format!("{STATE_DIRECTORY}/w{place:.16}/{:016x}/{version:x}.sh", ledger.id);
+        let (container, workdir) = (container.clone(), workdir.into());
+        Self { container, workdir, path, timeout, is_new: ledger.is_new, latch: String::new() }
+    }
+
+    /// Has a sync open `latch` once the tree is whole.
+    pub fn opening(self, latch: Option<&Latch>) -> Self {
+        Self { latch: latch.map(Latch::path).unwrap_or_default(), ..self }
     }
 
     /// Runs a step that prints a survey, and then takes input or none at all.
@@ -117,10 +132,11 @@ impl Script {
         step: &str,
         exchange: impl AsyncFnOnce(CommandId, ChildStdin, &mut ChildOutput) -> Result<T>,
     ) -> Result<T> {
-        let step = self.step(step);
-        let mut child = step.max_output(MAX_COMPLAINT_BYTES).kill_on_drop().spawn().await?;
-        let streams = child.stdin.take().zip(child.stdout.take());
-        let (input, mut output) = streams.context("the command has no streams")?;
+        let (mut child, mut input, mut output) = self.start(step, self.is_new).await?;
+        if !self.is_new && output.fill_buf().await?.is_empty() && child.wait().await? == NOT_LOADED
+        {
+            (child, input, output) = self.start(step, true).await?;
+        }
         let id = child.id().clone();
         let talk = async {
             match exchange(id, input, &mut output).await {
@@ -136,7 +152,7 @@ impl Script {
 
     /// What each of `paths` holds now. One that is missing is left out.
     pub async fn inspect(&self, paths: &[RelativePath]) -> Result<HashMap<RelativePath, Content>> {
-        let command = self.step("inspect").input(path_list(paths)).max_output(usize::MAX);
+        let command = self.step("inspect", false).input(path_list(paths)).max_output(usize::MAX);
         let output = command.output().await?.check().context(FAILED)?;
         let (mut rest, mut found) = (&output.stdout[..], HashMap::new());
         while !rest.is_empty() {
@@ -148,7 +164,7 @@ impl Script {
 
     /// Has all that is in the workdir by now count as no command's work.
     pub async fn inherit(&self) -> Result<()> {
-        self.step("inherit").input("").output().await?.check().context(FAILED).map(drop)
+        self.step("inherit", true).input("").output().await?.check().context(FAILED).map(drop)
     }
 
     /// Ends the script of a sync whose process died, lest the two write at once.
@@ -160,28 +176,30 @@ impl Script {
         }
     }
 
-    fn step(&self, name: &str) -> Command {
-        let arguments = [&self.path, &SCRIPT.len().to_string(), name, &self.workdir];
+    async fn start(&self, name: &str, loads: bool) -> Result<(Child, ChildStdin, ChildOutput)> {
+        let step = self.step(name, loads);
+        let mut child = step.max_output(MAX_COMPLAINT_BYTES).kill_on_drop().spawn().await?;
+        let streams = child.stdin.take().zip(child.stdout.take());
+        let (input, output) = streams.context("the command has no streams")?;
+        Ok((child, input, output))
+    }
+
+    /// With `loads`, the script's text goes along.
+    fn step(&self, name: &str, loads: bool) -> Command {
+        let text = if loads { SCRIPT } else { "" };
+        let arguments = [&self.path, text, name, &self.workdir, &self.latch];
         self.container.helper_script(LOADER).args(arguments).timeout(self.timeout)
     }
 }
 
-/// The first sync with a ledger is sure to be asked for the script, so it does not wait for that.
 pub(super) async fn survey(
-    input: &mut (impl AsyncWrite + Unpin),
     output: &mut (impl AsyncBufRead + Unpin),
-    is_first: bool,
 ) -> Result<(Survey, SandboxTime)> {
     let (mut changed, mut missing, mut synced) = (Vec::new(), Vec::new(), Vec::new());
     let mut time = SandboxTime::new();
-    if is_first {
-        input.write_all(SCRIPT.as_bytes()).await.map_err(unsent)?;
-    }
     loop {
         let record = read_record(output).await?;
         match split_word(&record) {
-            (b"script", b"") if is_first => {}
-            (b"script", b"") => input.write_all(SCRIPT.as_bytes()).await.map_err(unsent)?,
             (b"time", now) => time = now.into(),
             (b"changed", path) => changed.push(path.into()),
             (b"missing", path) => missing.push(path.into()),
@@ -249,9 +267,18 @@ pub(super) async fn send(
         });
         input.write_last_pieces(stream::iter([Ok(first.bytes)]).chain(rest)).await
     };
+    if is_whole { after_last_write(sent) } else { sent.map_err(unsent) }
+}
+
+/// Says that there is no archive. An input that merely ends may be that of a sync that failed.
+pub(super) async fn send_nothing(mut input: ChildStdin) -> Result<()> {
+    after_last_write(input.write_last(b"unchanged\n").await)
+}
+
+/// The script's exit can overtake the reply to the last write. Its status tells the rest.
+fn after_last_write(sent: io::Result<()>) -> Result<()> {
     match sent.map_err(unsent) {
-        // The script's exit can overtake the reply to the last write. Its status tells the rest.
-        Err(error) if is_whole && error.is::<HungUp>() => Ok(()),
+        Err(error) if error.is::<HungUp>() => Ok(()),
         sent => sent,
     }
 }
@@ -330,13 +357,11 @@ fn fuzz_replies() {
     use futures_util::FutureExt;
 
     use crate::fuzz::{bytes, check};
-    let words = ["changed ", "missing ", "script", "end ", " ./", "//\n", "f", "+", "../"];
-    let surveys = [
-        "script//\ntime 1//\nchanged a//\nmissing b\nc//\nend known//\n",
-        "synced ./a/b//\nend unknown//\n",
-    ];
+    let words = ["changed ", "missing ", "end ", " ./", "//\n", "f", "+", "../"];
+    let surveys =
+        ["time 1//\nchanged a//\nmissing b\nc//\nend known//\n", "synced ./a/b//\nend unknown//\n"];
     check(&surveys, &words, |text| {
-        let found = survey(&mut Vec::new(), &mut &bytes(text)[..], false).now_or_never().unwrap();
+        let found = survey(&mut &bytes(text)[..]).now_or_never().unwrap();
         if let Ok((Survey::Unknown { synced }, _)) = &found {
             assert!(synced.iter().all(|path| !path.starts_with(b"../") && path[0] != b'/'));
         }

@@ -4,13 +4,14 @@
 # Between syncs, `watched` lists the synced paths and `before` holds their stamps. `synced` names
 # the paths that syncs have put in the workdir, and outlives any one ledger. `born` has the time of
 # the first sync.
-# `load.sh` passes on its arguments: the path and size of this script, the step and the workdir.
+# `load.sh` passes on its arguments: the path and text of this script, the step, the workdir and
+# the latch, which may be empty.
 # Paths come in with a NUL after each. Records go out ending in `//`, which no path holds.
 # shellcheck disable=SC2016 # The single quotes hold programs for awk and sh.
 set -eu
 export LC_ALL=C TZ=UTC0
 umask 022
-state=${1%/*} step=$3 workdir=$4
+state=${1%/*} step=$3 workdir=$4 latch=$5
 synced=${state%/*}/synced
 
 # Begins an awk program, which then sees each whole `record`.
@@ -275,6 +276,14 @@ commit() {
     mv now before
 }
 
+# Lets the command that waits in `latch.sh` go on, unless the archive marked itself as incomplete.
+open_latch() {
+    [ -n "$latch" ] || return 0
+    if [ -e "$workdir/${latch##*/}" ]; then rm "$workdir/${latch##*/}"; return; fi
+    : > "$latch"
+    { read -r sleeper < "$latch.sleep" && kill -KILL "$sleeper"; } 2> /dev/null || :
+}
+
 if [ "$step" = inspect ]; then inspect; exit; fi
 if [ "$step" = pull ]; then pull; exit; fi
 # In a sandbox that started from a snapshot, every file may have a new change time.
@@ -286,7 +295,9 @@ for tool in awk cat cp dd grep gzip head mkdir mv readlink rm rmdir sed sha256su
 done
 survey
 read -r keeps_size file_count path_count sizes || exit 0
+if [ "$keeps_size" = unchanged ]; then open_latch; exit; fi
 gzip -dc | apply
 if [ "$step" = sync ]; then commit; else next_tick; fi
+open_latch
 echo "time $time//"
 echo "end//"

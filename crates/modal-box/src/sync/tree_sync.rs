@@ -12,7 +12,7 @@ use modal_client::{ChildOutput, ChildStdin, Container};
 use serde::Serialize;
 
 use super::{
-    Baseline, Copies, Tree,
+    Baseline, Copies, Latch, Tree,
     archive::{self, Piece, Sent},
     changes::Changes,
     download::history,
@@ -71,10 +71,24 @@ pub struct TreeSync {
     workdir: String,
     ledger: Option<PathBuf>,
     copies: Option<Copies>,
+    latch: Option<Latch>,
     delete: bool,
-    is_new_sandbox: bool,
+    freshness: Freshness,
     timeout: Duration,
     on_progress: Box<dyn Fn(Progress) + Send + Sync>,
+}
+
+/// What a first sync can take for granted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Freshness {
+    /// Nothing.
+    Used,
+    /// It has just started. Unless a sync filled its image's workdir, the whole tree is sent, which
+    /// is quicker than a look at what the image has there.
+    New,
+    /// It has just started, from an image that no sync filled. So the tree is sent with no wait for
+    /// the survey.
+    Blank,
 }
 
 /// The state after one run of the script.
@@ -94,8 +108,9 @@ impl TreeSync {
             workdir: workdir.into(),
             ledger: None,
             copies: None,
+            latch: None,
             delete: true,
-            is_new_sandbox: false,
+            freshness: Freshness::Used,
             timeout: Duration::from_mins(15),
             on_progress: Box::new(|_| {}),
         }
@@ -120,10 +135,14 @@ impl TreeSync {
         Self { delete, ..self }
     }
 
-    /// Says that the sandbox has just started. Unless a sync filled its image's workdir, the whole
-    /// tree is then sent, which is quicker than a look at what the image has there.
-    pub(crate) fn new_sandbox(self, is_new_sandbox: bool) -> Self {
-        Self { is_new_sandbox, ..self }
+    /// Says what is known of the sandbox. Default: that it has been used.
+    pub(crate) fn freshness(self, freshness: Freshness) -> Self {
+        Self { freshness, ..self }
+    }
+
+    /// Opens `latch` once the tree is whole, which is before the sync returns.
+    pub(crate) fn opening(self, latch: Option<Latch>) -> Self {
+        Self { latch, ..self }
     }
 
     /// Limits the whole sync. Default: 15 minutes.
@@ -177,8 +196,8 @@ impl TreeSync {
     pub(crate) async fn inherit(self, stored: &[u8]) -> Result<()> {
         let Some(lock) = self.lock().await? else { return Ok(()) };
         files::store(&lock.ledger, stored)?;
-        let id = Ledger::open(Some(lock)).await?.id;
-        Script::new(&self.container, &self.workdir, id, self.timeout).inherit().await
+        let ledger = Ledger::open(Some(lock)).await?;
+        Script::new(&self.container, &self.workdir, &ledger, self.timeout).inherit().await
     }
 
     async fn lock(&self) -> Result<Option<LedgerLock>> {
@@ -206,7 +225,8 @@ impl TreeSync {
         synced: &mut Synced,
     ) -> Result<Baseline> {
         let ledger = Ledger::open(lock.cloned()).await?;
-        let script = Script::new(&self.container, &self.workdir, ledger.id, self.timeout);
+        let script = Script::new(&self.container, &self.workdir, &ledger, self.timeout);
+        let script = script.opening(self.latch.as_ref());
         if let Some(id) = &ledger.unfinished {
             script.kill(id).await.context("cannot stop an earlier sync")?;
         }
@@ -215,15 +235,15 @@ impl TreeSync {
             let is_stale = lock.is_some_and(|lock| lock.has_synced_since(tree.scanned_at));
             if is_stale { blocking(move || tree.rescan()).await } else { Ok(tree) }
         };
-        let mut pass = self.pass(&script, lock, ledger, tree, synced).await?;
+        let mut pass = self.pass(&script, lock, ledger, tree, MAX_REPEATS, synced).await?;
         let local_time = pass.tree.scanned_at;
-        for _ in 0..MAX_REPEATS {
+        for repeats_left in (0..MAX_REPEATS).rev() {
             if pass.is_complete {
                 break;
             }
             let Pass { ledger, tree, .. } = pass;
-            pass =
-                self.pass(&script, lock, ledger, blocking(move || tree.rescan()), synced).await?;
+            let tree = blocking(move || tree.rescan());
+            pass = self.pass(&script, lock, ledger, tree, repeats_left, synced).await?;
         }
         synced.files = pass.tree.total().files;
         synced.left_out = pass.tree.left_out().map(|it| it.display().to_string()).collect();
@@ -238,6 +258,7 @@ impl TreeSync {
         lock: Option<&LedgerLock>,
         mut ledger: Ledger,
         tree: impl Future<Output = Result<Tree>>,
+        repeats_left: usize,
         synced: &mut Synced,
     ) -> Result<Pass> {
         let (started, is_first) = (Instant::now(), std::mem::take(&mut ledger.is_new));
@@ -251,13 +272,17 @@ impl TreeSync {
             _ = sender.send((tree, occupied, ledger));
             anyhow::Ok(())
         };
-        let exchange = async |id, mut input, output: &mut ChildOutput| {
-            let (survey, sandbox_time) = script::survey(&mut input, output, is_first).await?;
+        let exchange = async |id, input, output: &mut ChildOutput| {
+            let is_blank = is_first && self.freshness == Freshness::Blank;
+            let (survey, sandbox_time) = if is_blank {
+                (Survey::Empty, SandboxTime::new())
+            } else {
+                script::survey(output).await?
+            };
             let (tree, occupied, mut ledger): (Tree, Vec<RelativePath>, Ledger) = prepared.await?;
+            let is_new_sandbox = self.freshness != Freshness::Used;
             let survey = match survey {
-                Survey::Unknown { synced } if self.is_new_sandbox && synced.is_empty() => {
-                    Survey::Empty
-                }
+                Survey::Unknown { synced } if is_new_sandbox && synced.is_empty() => Survey::Empty,
                 survey => survey,
             };
             lock.map(LedgerLock::note_sync).transpose()?;
@@ -275,6 +300,7 @@ impl TreeSync {
             };
             synced.compare_ms += started.elapsed().as_millis();
             if is_unchanged && unknown.is_empty() && changes.is_empty() {
+                script::send_nothing(input).await?;
                 return Ok(Pass { ledger, tree, sandbox_time, is_complete: true });
             }
             if let Some(lock) = lock {
@@ -282,12 +308,15 @@ impl TreeSync {
             }
             ledger.note_intent(&changes, id);
             let mut ledger = ledger.save().await?;
-            let (sent, changes) = self.transfer(tree.clone(), changes, input, synced).await?;
+            let latch = self.latch.clone().filter(|_| repeats_left > 0);
+            let transfer = self.transfer(tree.clone(), changes, latch, input, synced);
+            let skipped_survey =
+                async { if is_blank { script::survey(output).await.map(drop) } else { Ok(()) } };
+            let ((sent, changes), ()) = tokio::try_join!(biased; transfer, skipped_survey)?;
             let receipt = script::receipt(output).await?;
-            let is_complete = sent.records.len() == changes.files.len() + changes.links.len();
             let is_intact = receipt.checksum == sent.checksum.as_bytes();
             ledger.note_success(changes, sent.records, is_intact);
-            Ok(Pass { ledger, tree, sandbox_time: receipt.time, is_complete })
+            Ok(Pass { ledger, tree, sandbox_time: receipt.time, is_complete: sent.is_complete })
         };
         let step = if lock.is_some() { "sync" } else { "sync-and-forget" };
         let ((), pass) = tokio::try_join!(biased; prepare, script.talk(step, exchange))?;
@@ -321,12 +350,15 @@ impl TreeSync {
         &self,
         tree: Arc<Tree>,
         changes: Changes,
+        latch: Option<Latch>,
         input: ChildStdin,
         synced: &mut Synced,
     ) -> Result<(Sent, Changes)> {
         let total = changes.files.iter().map(|path| tree.entries[path].size).sum();
         let (sender, pieces) = tokio::sync::mpsc::channel(archive::PIECES_IN_FLIGHT);
-        let packing = blocking(move || Ok((archive::pack(&tree, &changes, sender)?, changes)));
+        let packing = blocking(move || {
+            Ok((archive::pack(&tree, &changes, latch.as_ref(), sender)?, changes))
+        });
         let on_piece = |piece: &Piece| {
             synced.bytes_sent += piece.bytes.len() as u64;
             (self.on_progress)(Progress { done: piece.packed.min(total), total });

@@ -25,40 +25,50 @@ pub async fn trips(world: &World, arguments: &[&str], delay: Duration) -> usize 
     trips
 }
 
+/// The count is `usize::MAX` unless every command was started before any was read.
+async fn trips_with_an_early_start(world: &World, arguments: &[&str], delay: Duration) -> usize {
+    let count = trips(world, arguments, delay).await;
+    let start_of = |method| Vec::from_iter(world.fake.calls(method).iter().map(|it| it.start_ms));
+    let first_read = start_of("TaskExecStdioRead")[0];
+    let is_early = start_of("TaskExecStart").iter().all(|&start| start < first_read);
+    if is_early { count } else { usize::MAX }
+}
+
 #[tokio::test]
-async fn a_one_shot_run_takes_at_most_14_round_trips() {
-    let count = patience::round_trips(14, async |delay| {
+async fn a_one_shot_run_takes_at_most_8_round_trips() {
+    let count = patience::round_trips(8, async |delay| {
         let world = World::new().await;
         world.write("a", "1");
-        trips(&world, &["run", "--", "cat", "a"], delay).await
+        trips_with_an_early_start(&world, &["run", "--", "cat", "a"], delay).await
     });
-    assert!(count.await <= 14);
+    assert!(count.await <= 8);
 }
 
 #[tokio::test]
-async fn a_run_on_a_lease_after_an_edit_takes_at_most_7() {
-    let count = patience::round_trips(7, async |delay| {
-        let world = World::with_lease().await;
-        world.write("a", "1");
-        world.synced("true").await.ok();
-        world.write("a", "22");
-        // The survey comes on a stream that stays open, so the journal hides the wait for it.
-        trips(&world, &["run", "--id=box", "--", "grep", "22", "a"], delay).await + 1
-    });
-    assert!(count.await <= 7);
+async fn a_run_on_a_lease_takes_at_most_5_after_an_edit_or_a_new_file() {
+    for name in ["a", "b"] {
+        let count = patience::round_trips(5, async |delay| {
+            let world = World::with_lease().await;
+            world.write("a", "1");
+            world.synced("true").await.ok();
+            world.write(name, "22");
+            let run = ["run", "--id=box", "--", "grep", "22", name];
+            trips_with_an_early_start(&world, &run, delay).await
+        });
+        assert!(count.await <= 5);
+    }
 }
 
 #[tokio::test]
-async fn a_new_file_takes_no_more() {
-    let count = patience::round_trips(7, async |delay| {
+async fn a_directory_is_copied_from_a_lease_in_4() {
+    let count = patience::round_trips(4, async |delay| {
         let world = World::with_lease().await;
-        world.write("a", "1");
-        world.synced("true").await.ok();
-        world.write("b", "2");
-        // The look for the new path is made beside the survey, so here the journal shows that wait.
-        trips(&world, &["run", "--id=box", "--", "grep", "2", "b"], delay).await
+        world.remote("mkdir d; touch d/a").await;
+        let count = trips(&world, &["cp", "box:d", "."], delay).await;
+        assert_eq!(world.read("d/a"), "");
+        count
     });
-    assert!(count.await <= 7);
+    assert!(count.await <= 4);
 }
 
 #[tokio::test]
@@ -67,14 +77,15 @@ async fn one_edit_among_20_000_files_costs_under_a_hundredth_of_the_first_sync()
     for number in 0..20_000 {
         world.write(format!("d{}/f{number}.txt", number / 100), format!("file {number}\n"));
     }
-    let bytes = async |script, files| {
+    let bytes = async |word, files| {
         world.fake.clear_journal();
-        assert_eq!(world.synced(script).await.files_sent(), files);
+        let run = ["run", "--id=box", "--timing-json", "--", "grep", word, "d7/f700.txt"];
+        assert_eq!(world.run(&run).await.files_sent(), files);
         world.fake.journal().iter().map(|call| call.bytes_in + call.bytes_out).sum::<u64>()
     };
-    let first = bytes("true", 20_000).await;
+    let first = bytes("file", 20_000).await;
     world.write("d7/f700.txt", "edited\n");
-    let second = bytes("grep -q edited d7/f700.txt", 1).await;
+    let second = bytes("edited", 1).await;
     println!("first sync: {first} bytes; after one edit: {second}");
     assert!(second * 100 < first);
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use modal_box::sync::{Rules, Tree, TreeSync};
 
-use crate::support::World;
+use crate::support::{World, finish, until};
 
 impl World {
     /// Puts a script in the place of one of the lease's tools. `$real` is the tool itself.
@@ -110,6 +110,37 @@ async fn a_path_that_changes_kind_after_the_scan_is_sent_as_it_is_then() {
     world.tree_sync().run(scanned).await.unwrap();
     let found = world.remote("find . -mindepth 1 -printf '%p %y\\n' | sort; grep -rh '' .").await;
     assert_eq!(found, "./d l\n./link l\n./now-dir d\n./now-dir/a f\ninner\n");
+}
+
+#[tokio::test]
+async fn the_command_waits_for_the_pass_that_sends_a_file_renamed_after_the_scan() {
+    let world = World::with_lease().await;
+    world.synced("true").await.ok();
+    // The first survey waits for the rename. The second lets a command that has started finish.
+    let hold = r#"if [ -e /tmp/renamed ]; then rm $0; sleep 1; exec $real "$@"; fi
+        touch /tmp/held; until [ -e /tmp/renamed ]; do sleep 0.01; done; $real "$@""#;
+    world.replace_tool("cmp", hold).await;
+    world.write("old", "1");
+    world.fake.clear_journal();
+    let child = world.spawn(&["run", "--id=box", "--", "ls", "-A"]);
+    // The third command looks for the new path, so the scan is over.
+    until(|| world.count("TaskExecStart") == 3).await;
+    let files = world.sandbox().files();
+    while files.stat("/tmp/held").await.is_err() {}
+    fs::rename(world.repo.join("old"), world.repo.join("new")).unwrap();
+    files.write("/tmp/renamed", "").await.unwrap();
+    assert_eq!(finish(child).await.ok(), "new\n");
+}
+
+#[tokio::test]
+async fn a_sandbox_that_has_lost_the_script_gets_it_again() {
+    let world = World::with_lease().await;
+    let lose = "rm /tmp/.modalbox-sync/*/*/*.sh";
+    world.synced(&format!("echo made > new; {lose}")).await.ok();
+    world.run(&["pull", "box"]).await.ok();
+    world.remote(lose).await;
+    world.write("edit", "1");
+    assert_eq!(world.synced("cat new edit").await.ok(), "made\n1");
 }
 
 #[tokio::test]

@@ -98,6 +98,7 @@ async fn no_command_runs_after_a_failed_sync() {
     world.sh(script).await.fails(124, "the sync did not finish within 3s");
     world.fake.clear_faults();
     assert_eq!(world.synced("ls; wc -c < big").await.ok(), "big\n3145728\n");
+    assert_eq!(world.remote("grep -l 'modalbox-latc[h]' /proc/[0-9]*/cmdline || :").await, "");
     world.run(&unsynced).await.ok();
 }
 

@@ -43,7 +43,8 @@ impl Steps<'_> {
         variables: Variables,
     ) -> Result<()> {
         self.checkout.settings.idle_timeout = None;
-        let (inside, directory) = self.directories(&self.checkout.settings.workdir)?;
+        let inside = self.inside()?.to_owned();
+        let directory = self.directory(&self.checkout.settings.workdir)?;
         let command = ["sh", "-c", include_str!("../enter.sh"), "modalbox", &directory];
         let command = command.into_iter().map(String::from).chain(work.argv.clone());
         let main = MainProcess::new(&self.checkout.settings, command, &directory, &work.download)?;

@@ -63,9 +63,7 @@ impl Candidates {
         output: &mut ChildOutput,
         prepared: impl Future<Output = Result<(Admission, Records, Records)>>,
     ) -> Result<(Self, Bases)> {
-        let (Survey::Known { changed, missing }, _) =
-            script::survey(&mut input, output, false).await?
-        else {
+        let (Survey::Known { changed, missing }, _) = script::survey(output).await? else {
             bail!(
                 "the sandbox has lost its workdir, or its record of the last sync in /tmp; copy \
                  files with `modalbox cp`"

@@ -104,7 +104,7 @@ impl Pull {
             "the last sync did not finish, so its work cannot be told from a command's; sync \
              again with `run --sync-only`"
         );
-        let script = Script::new(&self.container, &self.workdir, ledger.id, self.timeout);
+        let script = Script::new(&self.container, &self.workdir, &ledger, self.timeout);
         let (root, rules, place) = (self.root.clone(), self.rules.clone(), self.ledger.clone());
         let caches = self.caches.clone();
         let prepared = blocking(move || {

@@ -1,5 +1,5 @@
 mkdir -p tree/src
-step() { mkdir -p "/tmp/state/$1"; script "/tmp/state/$1/script" 0 "$2" /tmp/workdir; }
+step() { mkdir -p "/tmp/state/$1"; script "/tmp/state/$1/script" '' "$2" /tmp/workdir ''; }
 survey() { step "$1" sync < /dev/null | grep -v '^time '; }
 
 printf one > tree/src/a
