@@ -69,8 +69,7 @@ pub enum FunctionWork {
 impl Work {
     /// Reads the last two arguments. Fails unless the environment names a server on loopback.
     pub fn from_args() -> Result<Self> {
-        let url = env::var("MODAL_SERVER_URL").unwrap_or_default();
-        ensure!(url.starts_with("http://127.0.0.1:"), "start this with `cargo xtask bench`");
+        ensure_loopback()?;
         let args: Vec<String> = env::args().collect();
         let [.., work, size] = &args[..] else { bail!("expected WORK SIZE") };
         Ok(match work.as_str() {
@@ -91,6 +90,13 @@ impl Work {
             _ => bail!("no work is named `{work}`"),
         })
     }
+}
+
+/// Fails unless the environment names a server on loopback.
+pub fn ensure_loopback() -> Result<()> {
+    let url = env::var("MODAL_SERVER_URL").unwrap_or_default();
+    ensure!(url.starts_with("http://127.0.0.1:"), "start this with `cargo xtask bench`");
+    Ok(())
 }
 
 /// The path and the content of each small file.

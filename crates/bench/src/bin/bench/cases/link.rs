@@ -21,7 +21,7 @@ use super::{
     library::{Run, all_arrived, compare_in_turns},
 };
 use crate::{
-    harness::{Harness, run},
+    harness::{Harness, program, run},
     server::Server,
     tree,
 };
@@ -29,6 +29,7 @@ use crate::{
 const LIBRARIES: &[&str] = &["client", "bare", "python", "js"];
 const WITH_RUNTIME: &[&str] = &["client", "bare", "runtime", "python", "js"];
 const PROGRAMS: &[&str] = &["modalbox", "python", "js"];
+const PROGRAMS_AND_BARE: &[&str] = &["modalbox", "bare", "python", "js"];
 const TWICE_AS_FAST: &[Target] = &[Gain(WallMs, 2.0)];
 /// For work whose time the link alone decides.
 const NEAR_BARE: &[Target] = &[Within(1.1, "bare")];
@@ -36,6 +37,7 @@ const NEAR_BARE: &[Target] = &[Within(1.1, "bare")];
 const SANDBOXES: usize = 500;
 const UPLOAD_BYTES: usize = 20 * MIB;
 const FILES: usize = 5000;
+const PACK: &str = r#"git ls-files -z | tar --null -T - -c | gzip -2 > "$0""#;
 const EDITED: &str = "package0/module0/file1.txt";
 
 pub const CASES: &[Case] = &[
@@ -61,7 +63,7 @@ pub const CASES: &[Case] = &[
     Case {
         name: "link/first-sync",
         title: "modalbox run in a new sandbox, on 5,000 files",
-        targets: TWICE_AS_FAST,
+        targets: NEAR_BARE,
         run: first_sync,
     },
     Case {
@@ -73,7 +75,7 @@ pub const CASES: &[Case] = &[
     Case {
         name: "link/download",
         title: "modalbox cp of 5,000 files from a sandbox",
-        targets: TWICE_AS_FAST,
+        targets: NEAR_BARE,
         run: download,
     },
 ];
@@ -127,9 +129,13 @@ fn upload(harness: &Harness) -> Result<Vec<Side>> {
     })
 }
 
-/// A peer's script for a working tree, to be run in `root`.
+/// A side's program for a working tree, to be run in `root`.
 fn script(harness: &Harness, server: &Server<'_>, side: &str, root: &Path) -> Result<Command> {
-    let mut command = server.aim(harness.peer(side, "tree")?);
+    let mut command = server.aim(match side {
+        "bare" => harness.side(side)?,
+        peer => harness.peer(peer, "tree")?,
+    });
+    command.args((side == "bare").then_some("tree"));
     command.current_dir(root);
     Ok(command)
 }
@@ -143,18 +149,20 @@ fn timed(server: &Server<'_>, command: &mut Command, expected: &str) -> Result<S
 }
 
 /// While their sandbox starts, the peers pack what Git lists with `tar` and `gzip -2`. They upload
-/// that as one file, and unpack it in the same command that does the work.
+/// that as one file, and unpack it in the same command that does the work. `bare` gets its archive
+/// ready-made, and streams it into that command.
 fn first_sync(harness: &Harness) -> Result<Vec<Side>> {
     let server = linked(harness)?;
     let root = server.scratch().join("tree");
     tree::write_repository(&root, FILES)?;
-    let expected = tree::checksum(&root)?;
-    harness.in_turns(PROGRAMS, |&side| {
+    let (expected, archive) = (tree::checksum(&root)?, server.scratch().join("tree.tgz"));
+    run(program("sh").args(["-c", PACK]).arg(&archive).current_dir(&root))?;
+    harness.in_turns(PROGRAMS_AND_BARE, |&side| {
         let mut command = match side {
             "modalbox" => server.modalbox(&root, &["run", "--", "sh", "-c"])?,
             peer => {
                 let mut command = script(harness, &server, peer, &root)?;
-                command.arg("first-run");
+                command.arg("first-run").args((peer == "bare").then_some(&archive));
                 command
             }
         };
@@ -183,7 +191,7 @@ fn rerun(harness: &Harness) -> Result<Vec<Side>> {
     })
 }
 
-/// The peers attach to the sandbox by its id, and pipe its `tar` and `gzip -2` into a `tar` here.
+/// The others attach to the sandbox by its id, and pipe its `tar` and `gzip -2` into a `tar` here.
 fn download(harness: &Harness) -> Result<Vec<Side>> {
     let server = Server::start(harness)?;
     let root = server.scratch().join("tree");
@@ -191,7 +199,7 @@ fn download(harness: &Harness) -> Result<Vec<Side>> {
     let lease = Lease::new(&server, &root)?;
     lease.sync()?;
     server.add_link()?;
-    harness.in_turns(PROGRAMS, |&side| {
+    harness.in_turns(PROGRAMS_AND_BARE, |&side| {
         let copy = tempfile::tempdir_in(server.scratch())?.keep().join("copy");
         let mut command = match side {
             "modalbox" => server.modalbox(&root, &["cp", &format!("{}:.", lease.id)])?,

@@ -1,8 +1,10 @@
-//! The practical limit: `bench-bare WORK SIZE`.
+//! The practical limit: `bench-bare WORK SIZE`, or `bench-bare tree WORK ARG...`.
 //!
 //! It is the generated tonic client on one thread, with a connection for each plane,
 //! making the same calls as our client. It has no retries, deadlines, TLS or clean-up, and sends
 //! the fewest headers.
+
+mod tree;
 
 use std::{
     env,
@@ -72,6 +74,11 @@ struct Exec<'a> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
+    if let [_, first, work @ ..] = &Vec::from_iter(env::args())[..]
+        && first == "tree"
+    {
+        return tree::run(work).await;
+    }
     let work = Work::from_args()?;
     let modal = Modal::connect().await?;
     let life = async || {
@@ -123,13 +130,7 @@ async fn run_in(sandbox: &Sandbox, work: Work) -> Result<Sample> {
         Work::Function(_) => bail!("the bare client calls no Function"),
         Work::Stdin(bytes) => timed(sandbox.write_in_turns(bytes)).await,
         Work::Upload(path) => {
-            let file = File::open(path)?;
-            // The driver counts the bytes, so a failed read cannot pass.
-            let chunks = iter::from_fn(move || {
-                let mut chunk = Vec::with_capacity(UPLOAD_CHUNK_BYTES);
-                let read = (&file).take(UPLOAD_CHUNK_BYTES as u64).read_to_end(&mut chunk);
-                (read.ok()? > 0).then(|| chunk.into())
-            });
+            let chunks = chunks_of(File::open(path)?);
             let argv =
                 ["/__modal/.bin/modal-sandbox-fs-tools", r#"{"WriteFile":{"path":"/work/large"}}"#];
             timed(sandbox.feed(&argv, chunks)).await
@@ -146,6 +147,15 @@ async fn run_in(sandbox: &Sandbox, work: Work) -> Result<Sample> {
         Work::Cold | Work::FanOut(_) | Work::Pool(_) => bail!("{work:?} makes its own sandboxes"),
         Work::Session(_) | Work::Queue(_) => bail!("the bare client cannot do {work:?}"),
     }
+}
+
+/// The driver checks what arrives, so a failed read cannot pass.
+fn chunks_of(file: File) -> impl Iterator<Item = Bytes> {
+    iter::from_fn(move || {
+        let mut chunk = Vec::with_capacity(UPLOAD_CHUNK_BYTES);
+        let read = (&file).take(UPLOAD_CHUNK_BYTES as u64).read_to_end(&mut chunk);
+        (read.ok()? > 0).then(|| chunk.into())
+    })
 }
 
 fn pack(files: Vec<(String, String)>) -> Result<Bytes> {
@@ -191,6 +201,18 @@ impl Link {
         Ok(Self { sender, origin, headers: HeaderMap::new() })
     }
 
+    async fn to_control_plane() -> Result<Self> {
+        let mut link = Self::open(&env::var("MODAL_SERVER_URL")?).await?;
+        link.headers.insert("x-modal-token-id", env::var("MODAL_TOKEN_ID")?.parse()?);
+        link.headers.insert("x-modal-token-secret", env::var("MODAL_TOKEN_SECRET")?.parse()?);
+        Ok(link)
+    }
+
+    fn with_router_token(&self, jwt: &str) -> Result<Self> {
+        let token = (http::header::AUTHORIZATION, format!("Bearer {jwt}").parse()?);
+        Ok(Self { headers: HeaderMap::from_iter([token]), ..self.clone() })
+    }
+
     fn control(&self) -> ModalClientClient<Self> {
         ModalClientClient::with_origin(self.clone(), self.origin.clone())
     }
@@ -202,10 +224,7 @@ impl Link {
 
 impl Modal {
     async fn connect() -> Result<Self> {
-        let mut link = Link::open(&env::var("MODAL_SERVER_URL")?).await?;
-        link.headers.insert("x-modal-token-id", env::var("MODAL_TOKEN_ID")?.parse()?);
-        link.headers.insert("x-modal-token-secret", env::var("MODAL_TOKEN_SECRET")?.parse()?);
-
+        let mut link = Link::to_control_plane().await?;
         let [mut first, mut second, mut third] = [(); 3].map(|()| link.control());
         let (app, environment, token) = try_join!(
             first.app_get_or_create(api::AppGetOrCreateRequest {
@@ -241,9 +260,7 @@ impl Modal {
         let api::CommandRouterAccess { jwt, url } =
             reply.command_router_access.context("no router")?;
         let router = self.router.get_or_try_init(|| Link::open(&url)).await?;
-        let headers =
-            HeaderMap::from_iter([(http::header::AUTHORIZATION, format!("Bearer {jwt}").parse()?)]);
-        let link = Link { headers, ..router.clone() };
+        let link = router.with_router_token(&jwt)?;
         Ok(Sandbox { id: reply.sandbox_id, task_id: reply.task_id, link })
     }
 
@@ -288,16 +305,7 @@ impl Sandbox {
         chunks: impl Iterator<Item = Bytes> + Send + 'static,
     ) -> Result<()> {
         let exec = self.start(argv).await?;
-        let (task_id, exec_id) = exec.ids();
-        let start = router::TaskExecStdinWriteStreamStart { task_id, exec_id, offset: 0 };
-        let requests = iter::once(Payload::Start(start))
-            .chain(chunks.map(Payload::Data))
-            .chain([Payload::End(router::TaskExecStdinWriteStreamEnd {})])
-            .map(|payload| router::TaskExecStdinWriteStreamRequest { payload: Some(payload) });
-        let write = async {
-            Ok(self.link.router().task_exec_stdin_write_stream(stream::iter(requests)).await?)
-        };
-        try_join!(write, exec.succeed_quietly()).map(drop)
+        try_join!(exec.stream(chunks), exec.succeed_quietly()).map(drop)
     }
 
     async fn start(&self, argv: &[&str]) -> Result<Exec<'_>> {
@@ -338,6 +346,17 @@ impl Exec<'_> {
         let (task_id, exec_id) = self.ids();
         let request = router::TaskExecStdinWriteRequest { task_id, exec_id, offset, data, eof };
         Ok(self.sandbox.link.router().task_exec_stdin_write(request).await.map(drop)?)
+    }
+
+    async fn stream(&self, chunks: impl Iterator<Item = Bytes> + Send + 'static) -> Result<()> {
+        let (task_id, exec_id) = self.ids();
+        let start = router::TaskExecStdinWriteStreamStart { task_id, exec_id, offset: 0 };
+        let requests = iter::once(Payload::Start(start))
+            .chain(chunks.map(Payload::Data))
+            .chain([Payload::End(router::TaskExecStdinWriteStreamEnd {})])
+            .map(|payload| router::TaskExecStdinWriteStreamRequest { payload: Some(payload) });
+        let mut router = self.sandbox.link.router();
+        Ok(router.task_exec_stdin_write_stream(stream::iter(requests)).await.map(drop)?)
     }
 
     async fn succeed_quietly(&self) -> Result<()> {
