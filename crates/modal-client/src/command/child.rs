@@ -135,6 +135,8 @@ impl Child {
     /// Other commands and the sandbox go on. The image needs only a POSIX `sh`. The command is
     /// recognised by the variable `MODAL_CLIENT_COMMAND_ID`: if it clears its own environment, or
     /// another SDK started it, this is [`Error::KillFailed`](crate::Error::KillFailed).
+    ///
+    /// A child that has cleared its environment is found only through its parent, group or session.
     pub async fn kill(&self) -> Result<Outcome> {
         let kill = async {
             self.exec.kill().await?;

@@ -40,6 +40,9 @@ impl Container {
     /// A command that runs `script` in `sh`, after the login profile.
     ///
     /// A `PATH` that the image or the caller set comes first, even if the profile resets it.
+    ///
+    /// The script counts as an argument. Of the 65,536 bytes that arguments may hold, this call
+    /// uses about 550 itself.
     pub fn script(&self, script: impl Into<String>) -> Command {
         self.script_in("sh", script)
     }

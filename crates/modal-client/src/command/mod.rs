@@ -143,6 +143,10 @@ impl Command {
     ///
     /// The timeout also bounds every read. If the command has exited by then, it keeps its outcome,
     /// and only the processes that hold its stdout or stderr open are killed.
+    ///
+    /// After the kill, a read waits up to 2 more seconds for the rest of the output, and then fails
+    /// with [`Error::DeadlineExceeded`]. Only time spent waiting for data counts, so a slow reader
+    /// loses nothing.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = Some(timeout);
         self
@@ -243,6 +247,8 @@ impl Command {
     /// Runs the command to its end and collects its output, in two round trips.
     ///
     /// Stdin is empty unless [`input`](Self::input) is set. Dropping the future kills the command.
+    ///
+    /// The kill runs in the background, and the `close` of the client or the runtime waits for it.
     pub async fn output(self) -> Result<Output> {
         self.output_with(ignore).await
     }

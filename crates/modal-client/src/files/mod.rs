@@ -78,12 +78,15 @@ impl Files {
 
     /// Limits what one [`download`](Self::download) or [`download_dir`](Self::download_dir) writes on
     /// this machine, so that a sandbox cannot fill its disk. Default: 20 GiB.
+    ///
+    /// An entry counts as 4 KiB at least. Past the limit, the error is `Error::Io`, of kind
+    /// `FileTooLarge`. An archive's paths may hold 256 MiB in all, and one header 1 MiB.
     #[must_use]
     pub fn max_download(self, bytes: u64) -> Self {
         Self { max_download: bytes, ..self }
     }
 
-    /// What a directory holds, sorted by name.
+    /// What a directory holds, sorted by name. The listing may take up to 1 GiB.
     pub async fn list(&self, path: &str) -> Result<Vec<FileInfo>> {
         entry::parse_list(&self.helper(Request::ListFiles { path })?.output().await?)
     }

@@ -41,6 +41,8 @@ impl Files {
 
     /// Copies a file to this machine, and returns its size. `local` changes only once all of it
     /// has arrived, and its parents are made.
+    ///
+    /// Meanwhile the disk needs room for both the old file and the new one.
     pub async fn download(&self, path: &str, local: impl AsRef<Path>) -> Result<u64> {
         let chunks = self.helper(Request::ReadFile { path })?.stream().await?;
         save_as(chunks, local.as_ref().to_owned(), self.max_download).await

@@ -31,6 +31,8 @@ type Stream = BoxStream<'static, Result<FileEvent>>;
 /// after three seconds. An opening that is reported late shows as [`FileEventKind::Access`].
 /// Dropping the stream ends the watch.
 ///
+/// An event of over 1 MiB is `Error::Protocol`.
+///
 /// ```
 /// use modal_client::FileEventKind;
 /// use tokio_stream::StreamExt;

@@ -1,6 +1,8 @@
 //! A request to a Server, which goes straight to the port of one of its containers.
 //!
 //! A port that gives no response is status 502. If it no longer listens, the container is ended.
+//!
+//! Such a request is not a call. The model only counts it, to pick a container.
 
 use std::{
     io,

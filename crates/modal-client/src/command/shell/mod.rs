@@ -22,6 +22,27 @@ use crate::{Child, Container, Error, Operation, Outcome, Result};
 ///
 /// A command that ends the shell, as `exit` does, or that is killed, leaves the shell's state as it
 /// was before that command. Dropping the session ends the shell, and its background jobs run on.
+///
+/// # Rollbacks
+///
+/// A rollback restores the directory, variables, functions, options and traps. A command that calls
+/// `exit` or `exec`, or has a syntax error in `sh`, gives its true status and is rolled back.
+/// Afterwards the shell has lost its extra open files, and cannot `wait` for its older jobs. `$$`
+/// still names the first shell, which is gone.
+///
+/// # How it differs from a terminal
+///
+/// - A redirection such as `exec > file` lasts only until the command ends.
+/// - Under `set -e`, any non-zero status rolls the shell back, even that of `false && x`.
+/// - An `ERR` trap can fire more than once for one failed command.
+/// - A `DEBUG` trap prints extra lines.
+/// - `bash` expands aliases only after `shopt -s expand_aliases`.
+///
+/// # Failures
+///
+/// If the connection is lost for good, the command gives [`Error::OutcomeUnknown`], and later
+/// commands give [`Error::ShellEnded`]. If this process dies, the session by default ends itself
+/// and its running command within two and a half minutes.
 pub struct Shell {
     container: Container,
     jobs: mpsc::UnboundedSender<Job>,
@@ -49,6 +70,9 @@ impl Shell {
     }
 
     /// A command that runs `script` in this shell, with an empty stdin.
+    ///
+    /// The script may hold up to 1 MiB. A job that it leaves in the background does not delay its
+    /// result.
     pub fn script(&mut self, script: impl Into<String>) -> ShellScript<'_> {
         ShellScript::new(self, script.into())
     }

@@ -2,6 +2,9 @@
 //!
 //! Others write to the volume too. So a commit repeats nothing that an earlier one has done, and
 //! deletes only what this container could see. Each file is replaced whole or not at all.
+//!
+//! Each commit compares the overlay's changes with a record of the commit before, and applies the
+//! difference. The last commit links files instead of copying them, so it needs almost no disk.
 
 use std::{
     collections::{BTreeMap, HashSet},

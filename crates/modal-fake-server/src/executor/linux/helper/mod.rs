@@ -5,6 +5,10 @@
 //! ```
 //!
 //! Each watches a socket to the server, so none outlives it, however it dies.
+//!
+//! The helper is the server's own program, started again with an empty environment. It forks each
+//! container into user, mount, pid, hostname and IPC namespaces, on overlays of its image's layers.
+//! If the helper is killed, its containers run on.
 
 mod accounts;
 mod commit;
