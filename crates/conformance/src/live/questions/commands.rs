@@ -2,13 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures_util::{FutureExt, stream};
+use anyhow::Result;
+use futures_util::FutureExt;
 use modal_client::Command;
-use tokio::{
-    io::AsyncWriteExt,
-    time::{sleep, timeout},
-};
+use tokio::time::{sleep, timeout};
 
 use super::{Finding, Question, or_refusal, printed};
 use crate::target::{Target, if_started, with_enough_time};
