@@ -84,7 +84,7 @@ impl Mcp {
             return signals.interruptible(check(&connection.client, &engine)).await;
         }
         if !self.end.is_empty() {
-            let terminated = engine.terminate_all(self.end).await;
+            let terminated = engine.kill_all(self.end, false).await;
             return engine.close().await.and(terminated);
         }
         let mut server = Server::new(engine.clone());
@@ -121,8 +121,11 @@ impl Mcp {
         let ids = engine.created();
         let has_work =
             |it: &Repo| it.terminate_hooks().next().is_some() || it.sources().next().is_some();
-        // Local boxes end with this process.
-        if self.target.local || !engine.registry().repos().any(has_work) || ids.is_empty() {
+        // Local boxes end with this process, whether or not their changes can be saved.
+        if self.target.local {
+            return engine.terminate_created().await;
+        }
+        if !engine.registry().repos().any(has_work) || ids.is_empty() {
             return Ok(());
         }
         let mut child = tokio::process::Command::new(std::env::current_exe()?);

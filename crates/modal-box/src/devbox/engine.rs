@@ -180,7 +180,7 @@ impl Engine {
 
     /// Terminates the boxes that this engine created, and no others.
     pub async fn terminate_created(&self) -> Result<()> {
-        self.terminate_all(self.created()).await
+        self.kill_all(self.created(), true).await
     }
 
     /// The ids of the boxes that this engine created and has not terminated.
@@ -188,10 +188,14 @@ impl Engine {
         self.0.created.lock().iter().cloned().collect()
     }
 
-    /// Passes over a box that is not this registry's, or that Modal has forgotten.
-    pub(crate) async fn terminate_all(&self, ids: Vec<String>) -> Result<()> {
+    /// Like [`kill`](Self::kill), for many. It passes over a box that is not this registry's, or that
+    /// Modal has forgotten.
+    pub(crate) async fn kill_all(&self, ids: Vec<String>, force: bool) -> Result<()> {
         let end = |id: String| async move {
-            let result = self.terminate(&id).await;
+            let result = self.kill(&id, force).await.map(drop);
+            if result.as_ref().is_err_and(anyhow::Error::is::<Spared>) {
+                return result;
+            }
             match result.as_ref().map_err(anyhow::Error::downcast_ref) {
                 Err(Some(Error::NotFound(_) | Error::ForeignSandbox { .. })) => Ok(()),
                 // The check before the hooks may be what failed, and this persists.
@@ -282,6 +286,14 @@ async fn start(devbox: &DevBox, sidecars: Vec<(String, SidecarOptions)>) -> Resu
     Ok(())
 }
 
+/// The context on the error of a save, for want of which a box was not ended.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the box still runs, until its idle timeout, so that its changes are not lost; mend the cause \
+     and end {0} again, or use force to give them up"
+)]
+struct Spared(String);
+
 /// An error means that the box has to stay.
 async fn save_first(devbox: &DevBox, patches: &Patches) -> Result<Exported> {
     let saved = noting("the changes to be saved", patches.save_and_tell(devbox)).await;
@@ -290,10 +302,7 @@ async fn save_first(devbox: &DevBox, patches: &Patches) -> Result<Exported> {
     {
         return Ok(Exported::default());
     }
-    saved.context(
-        "the box still runs, so that its changes are not lost; mend the cause and try again, or \
-         use force to give them up",
-    )
+    saved.with_context(|| Spared(devbox.id().into()))
 }
 
 /// Saves the changes of a box that still runs unless they are `saved`, runs every terminate hook, and

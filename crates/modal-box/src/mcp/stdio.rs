@@ -22,7 +22,8 @@ type Incoming = Result<ClientJsonRpcMessage, Box<JsonRpcError>>;
 
 impl Server {
     /// Serves one client on stdin and stdout, until it leaves or `shutdown` completes. Then it
-    /// terminates the boxes that it created, and closes the engine.
+    /// terminates the boxes that it created, and closes the engine. A box whose changes cannot be
+    /// saved is an error, and runs on until its idle timeout.
     ///
     /// A client may kill the process while a terminate hook runs. That hook's script then runs on,
     /// later hooks do not start, and the box ends by itself once the hooks' time is up.
@@ -52,7 +53,7 @@ impl Server {
         };
         self.cancel_calls().await;
         let left = leave.await;
-        let terminated = self.engine.terminate_created().await;
+        let terminated = self.engine.kill_all(self.engine.created(), false).await;
         self.engine.close().await.and(terminated).and(left).and(served)
     }
 }

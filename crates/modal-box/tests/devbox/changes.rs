@@ -192,6 +192,23 @@ async fn a_box_whose_changes_cannot_be_saved_ends_only_by_force() {
 }
 
 #[tokio::test]
+async fn a_box_that_cannot_be_saved_outlives_its_client_until_it_is_idle() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    world.write(".local/state/modalbox/saved", "in the way");
+    let (agent, mut server) = world.agent().await;
+    let agent = agent.in_new_box().await.in_new_box().await;
+    let id = agent.sandbox_id.clone().unwrap();
+    agent.bash("echo work > a").await;
+    agent.hang_up().await;
+    assert_eq!(server.wait().await.unwrap().code(), Some(125));
+    // The box with no changes has ended.
+    assert_eq!(Vec::from_iter(world.fake.running().into_iter().map(|it| it.id)), [&*id]);
+    assert_has(world.succeed(&["diff", &id]).await.stdout, "+work");
+    world.fake.advance_clock(std::time::Duration::from_mins(31)).await;
+    assert_eq!(world.fake.running(), []);
+}
+
+#[tokio::test]
 async fn a_quiet_save_that_fails_is_tried_again() {
     let world = World::with(FakeModal::builder().manual_clock()).await;
     let world = world.with_source(&format!("[box.app]\nidle_timeout = \"2s\"\n{LOCAL_BOX}"));
