@@ -5,7 +5,8 @@
 //! - [`sync`] makes a directory in any sandbox equal a working tree.
 //!
 //! The features `devbox` and `mcp` build those modules, and `cli` builds the program. All three are
-//! on by default. With `default-features = false` the crate is only [`sync`].
+//! on by default. With `default-features = false` the crate is only [`sync`], and links neither
+//! the fake, clap nor rmcp.
 
 #![cfg_attr(
     not(feature = "cli"),

@@ -24,8 +24,9 @@ const MAIN: &str = "main";
 
 /// What a sidecar is started with. Each method means the same as that of [`SandboxOptions`].
 ///
-/// Unless it is given outbound limits of its own, it gets those that its sandbox has at that moment.
-/// It takes over nothing else, not even HTTPS routes.
+/// A sidecar with no outbound limits of its own gets those that its sandbox has at that moment. In
+/// Modal's SDKs, its network is open by default instead. A sidecar takes nothing else from its
+/// sandbox, not even HTTPS routes.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct SidecarOptions {

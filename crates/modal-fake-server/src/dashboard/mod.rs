@@ -1,7 +1,7 @@
 //! The application at the admin URL, and the JSON that it shows.
 //!
-//! The code that runs in the browser is in `web`. The routes under `/dashboard` serve only it, and
-//! may change with any release.
+//! The code that runs in the browser is in `web`, and needs no build step. The routes under
+//! `/dashboard` serve only that code, and may change with any release.
 
 mod apps;
 mod assets;

@@ -1,5 +1,7 @@
 //! The address of each endpoint, which belongs to its label and outlasts its Functions.
 //!
+//! Each endpoint has a whole origin, so absolute paths, redirects and cookies work as on Modal.
+//!
 //! The default label comes from the names of the App and the Function.
 
 use std::{collections::BTreeMap, convert::Infallible, io, net::SocketAddr, sync::Arc};

@@ -2,6 +2,8 @@
 //!
 //! An exception, a timeout and a crash give status 500, and a stopped App gives 404. Their texts,
 //! and that of 401, are Modal's (Users).
+//!
+//! A Function that is at its limit of unfinished inputs gives 429.
 
 use axum::response::{IntoResponse, Response};
 use http::StatusCode;

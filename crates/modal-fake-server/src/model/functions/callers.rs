@@ -1,6 +1,7 @@
 //! What a caller can do: start a call, feed it, read it and cancel it.
 //!
-//! The limits on a Function's unfinished inputs are Modal's (Docs).
+//! The limits on a Function's unfinished inputs are Modal's (Docs). Modal's limit of 2,000 pending
+//! inputs is not applied, because inputs wait longer on one machine.
 
 use std::{collections::VecDeque, ops::RangeInclusive};
 

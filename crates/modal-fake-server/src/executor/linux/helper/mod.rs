@@ -8,7 +8,7 @@
 //!
 //! The helper is the server's own program, started again with an empty environment. It forks each
 //! container into user, mount, pid, hostname and IPC namespaces, on overlays of its image's layers.
-//! If the helper is killed, its containers run on.
+//! If the helper is killed, its containers run on, and the server starts another helper.
 
 mod accounts;
 mod commit;
