@@ -188,8 +188,8 @@ impl Engine {
         self.0.created.lock().iter().cloned().collect()
     }
 
-    /// Like [`kill`](Self::kill), for many. It passes over a box that is not this registry's, or that
-    /// Modal has forgotten.
+    /// Like [`kill`](Self::kill), for many boxes. It passes over a box that is not this registry's,
+    /// or that Modal has forgotten.
     pub(crate) async fn kill_all(&self, ids: Vec<String>, force: bool) -> Result<()> {
         let end = |id: String| async move {
             let result = self.kill(&id, force).await.map(drop);
@@ -286,7 +286,7 @@ async fn start(devbox: &DevBox, sidecars: Vec<(String, SidecarOptions)>) -> Resu
     Ok(())
 }
 
-/// The context on the error of a save, for want of which a box was not ended.
+/// Marks the error of a failed save, after which the box was left running.
 #[derive(Debug, thiserror::Error)]
 #[error(
     "the box still runs, until its idle timeout, so that its changes are not lost; mend the cause \

@@ -201,7 +201,8 @@ impl Recipe {
     }
 }
 
-/// Whether the setting `image` names an image at Modal, such as a snapshot, and not one in a registry.
+/// Whether the setting `image` names an image at Modal, such as a snapshot, and not one in a
+/// registry.
 pub(crate) fn is_image_id(name: &str) -> bool {
     name.starts_with("im-") && !name.contains(['/', ':'])
 }

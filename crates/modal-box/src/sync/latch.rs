@@ -13,15 +13,15 @@ pub(crate) struct Latch {
 }
 
 impl Latch {
-    /// The start of a script that waits. It shifts the [arguments](Self::arguments) away, and sets no
-    /// variable, since the command may have been given one of the same name.
+    /// The start of a script that waits. It shifts the [arguments](Self::arguments) away, and sets
+    /// no variable, since the command may have been given one of the same name.
     ///
     /// The sync wakes it by killing its `sleep`. Each side writes its file before it looks for the
     /// other's, so neither can miss the other.
     pub const WAIT: &str = include_str!("latch.sh");
 
-    /// The command outwaits `sync_timeout` and then gives up, so that one whose client has died does
-    /// not keep the sandbox from being idle.
+    /// Makes a latch whose command waits longer than `sync_timeout`, and then gives up. So a
+    /// command whose client has died does not keep the sandbox from being idle.
     pub fn new(sync_timeout: Duration) -> Self {
         Self {
             name: format!(".modalbox-latch-{:016x}", fastrand::u64(..)),

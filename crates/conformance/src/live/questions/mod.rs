@@ -37,7 +37,7 @@ struct Question {
     needs_v2: bool,
 }
 
-/// One of the fake's rules in `docs/fidelity.md`.
+/// One of the fake's rules, from `docs/fidelity.md` or from a module's comment.
 #[derive(Debug, Clone, Copy, Serialize)]
 struct Rule {
     statement: &'static str,

@@ -91,8 +91,8 @@ impl Steps<'_> {
         self.note_outcome(outcome?).map(|()| baseline)
     }
 
-    /// Relays the command's streams, from when `ready` returns to their end. After an error, or once
-    /// `cancelled` returns, the command is killed.
+    /// Relays the command's streams, from when `ready` returns to their end. After an error, or
+    /// once `cancelled` returns, the command is killed.
     async fn follow(
         &self,
         mut child: Child,
