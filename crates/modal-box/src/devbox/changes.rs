@@ -25,7 +25,7 @@ const SCRIPT: &str = include_str!("changes.sh");
 pub(super) const TIMEOUT: Duration = Duration::from_mins(2);
 const MAX_COMPLAINT_BYTES: usize = 4000;
 
-/// The error for a source whose changes cannot be told, however often that is tried.
+/// The error for a source whose changes could never be told. A baseline that was lost is a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct NoBaseline(String);

@@ -1,10 +1,19 @@
 # Tells what has changed in a box's source, through Git. The arguments are the step, the names of the
-# directories that tools fill, and the source's directory. Exit status 3 means that it has no baseline.
+# directories that tools fill, and the source's directory. Exit status 3 means that it has never had a
+# baseline.
 # shellcheck disable=SC2030,SC2031 # A submodule's variables are meant to last only for its turn.
 set -eu
 export LC_ALL=C
 step=$1 generated=$2
-command -v git > /dev/null || { echo "the image has no Git; add it, as with \`apt = [\"git\"]\`" >&2; exit 3; }
+# This file outlasts the source's .git.
+was_marked=/tmp/.modalbox-marked$3/.git
+
+no_baseline() {
+    echo "$1" >&2
+    if [ -e "$was_marked" ]; then exit 1; else exit 3; fi
+}
+
+command -v git > /dev/null || no_baseline "the image has no Git; add it, as with \`apt = [\"git\"]\`"
 cd "$3"
 # Git must not settle on a repository further up.
 export GIT_DIR="$PWD/.git" GIT_WORK_TREE="$PWD"
@@ -61,9 +70,11 @@ commit() {
 
 # Notes where the work starts. What is untracked by now came from the build or from a start hook.
 mark() {
-    git rev-parse --quiet --verify HEAD > /dev/null 2>&1 || { echo "it is no Git repository" >&2; exit 3; }
+    git rev-parse --quiet --verify HEAD > /dev/null 2>&1 || no_baseline "it is no Git repository"
     git update-ref "$baseline" HEAD
     untracked > "$built"
+    mkdir -p "${was_marked%/*}"
+    : > "$was_marked"
     start=$baseline
     in_submodules mark
 }
@@ -75,8 +86,7 @@ patch() {
     if is_marked; then
         start=$baseline
     elif [ -z "$within" ]; then
-        echo "its .git has no baseline from the start of the box" >&2
-        exit 3
+        no_baseline "its .git has no baseline from the start of the box"
     elif git cat-file -e "$start" 2> /dev/null; then
         # A submodule that was checked out after the start.
         built=/dev/null

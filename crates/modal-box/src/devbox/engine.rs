@@ -149,8 +149,9 @@ impl Engine {
 
     /// Has a known box's changes saved once it has been quiet for a minute.
     pub(crate) fn note_use(&self, id: &str) {
-        let known = self.0.boxes.lock().get(id).cloned();
-        known.into_iter().for_each(|devbox| self.0.patches.note_use(devbox));
+        let Some(devbox) = self.0.boxes.lock().get(id).cloned() else { return };
+        let time_left = time_left(self.0.runtime.clone(), devbox.sandbox().clone());
+        self.0.patches.note_use(devbox, time_left);
     }
 
     /// Saves a box's changes, runs its terminate hooks and ends it, even if those steps fail or the
@@ -284,6 +285,14 @@ async fn start(devbox: &DevBox, sidecars: Vec<(String, SidecarOptions)>) -> Resu
         }
     }
     Ok(())
+}
+
+/// Of a box that another process created, only a listing tells this.
+async fn time_left(runtime: Runtime, sandbox: OwnedSandbox) -> Option<Duration> {
+    if let Some(known) = sandbox.time_left() {
+        return Some(known);
+    }
+    runtime.find().all().await.ok()?.iter().find(|it| it.id() == sandbox.id())?.time_left()
 }
 
 /// Marks the error of a failed save, after which the box was left running.

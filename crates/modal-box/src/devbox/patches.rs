@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use modal_client::Error;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -20,7 +20,7 @@ use crate::{
 
 /// How long a box goes unused before its changes are saved.
 const QUIET: Duration = Duration::from_mins(1);
-/// A box that is never quiet can still reach its `timeout`.
+/// How long a box that is never quiet goes between saves.
 const LONGEST_UNSAVED: Duration = Duration::from_mins(5);
 /// How often a quiet box is tried. Each try counts as a use, so endless ones would keep it billing.
 const MAX_TRIES: usize = 3;
@@ -113,8 +113,12 @@ impl Patches {
         }
     }
 
-    /// Has the box's changes saved once it has been quiet for a while.
-    pub(super) fn note_use(&self, devbox: DevBox) {
+    /// Has the box's changes saved once it has been quiet for a while, and before `time_left` is up.
+    pub(super) fn note_use(
+        &self,
+        devbox: DevBox,
+        time_left: impl Future<Output = Option<Duration>> + Send + 'static,
+    ) {
         let (now, mut unsaved) = (Instant::now(), devbox.0.unsaved.lock());
         let earlier = *unsaved;
         *unsaved = Some(Unsaved { first: earlier.map_or(now, |it| it.first), last: now });
@@ -122,13 +126,14 @@ impl Patches {
         if earlier.is_none()
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
-            runtime.spawn(self.clone().save_when_quiet(devbox));
+            let patches = self.clone();
+            runtime.spawn(time_left.then(|time_left| patches.save_when_quiet(devbox, time_left)));
         }
     }
 
-    async fn save_when_quiet(self, devbox: DevBox) {
+    async fn save_when_quiet(self, devbox: DevBox, time_left: Option<Duration>) {
         let quiet = QUIET.min(devbox.repo().idle_limit() / 2);
-        let due = || devbox.0.unsaved.lock().map(|it| it.due(quiet));
+        let due = || devbox.0.unsaved.lock().map(|it| it.due(quiet, time_left));
         while let Some(due) = due().filter(|&it| it > Instant::now()) {
             sleep_until(due).await;
         }
@@ -170,14 +175,20 @@ fn has_ended(error: &anyhow::Error) -> bool {
 }
 
 impl Unsaved {
-    fn due(self, quiet: Duration) -> Instant {
-        (self.last + quiet).min(self.first + LONGEST_UNSAVED)
+    /// Half of the box's `time_left` at its first use is kept for the save itself.
+    fn due(self, quiet: Duration, time_left: Option<Duration>) -> Instant {
+        let longest = time_left.map_or(LONGEST_UNSAVED, |it| LONGEST_UNSAVED.min(it / 2));
+        (self.last + quiet).min(self.first + longest)
     }
 }
 
 #[test]
-fn a_save_is_due_after_a_quiet_minute_or_five_busy_ones() {
+fn a_save_is_due_after_a_quiet_minute_or_five_busy_ones_and_before_the_boxs_end() {
     let first = Instant::now();
-    let due = |secs| Unsaved { first, last: first + Duration::from_secs(secs) }.due(QUIET) - first;
-    assert_eq!([0, 100, 290].map(|secs| due(secs).as_secs()), [60, 160, 300]);
+    let due = |busy, left: Option<u64>| {
+        let unsaved = Unsaved { first, last: first + Duration::from_secs(busy) };
+        (unsaved.due(QUIET, left.map(Duration::from_secs)) - first).as_secs()
+    };
+    assert_eq!([0, 100, 290].map(|busy| due(busy, None)), [60, 160, 300]);
+    assert_eq!([3600, 200, 40].map(|left| due(290, Some(left))), [300, 100, 20]);
 }

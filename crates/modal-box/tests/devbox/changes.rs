@@ -131,6 +131,41 @@ async fn a_quiet_box_is_saved_before_its_idle_timeout() {
 }
 
 #[tokio::test]
+async fn a_busy_box_is_saved_before_its_timeout_by_whichever_server_uses_it() {
+    let world = World::with(FakeModal::builder().manual_clock()).await;
+    let world = world.with_source(&format!("[box.app]\ntimeout = \"10s\"\n{LOCAL_BOX}"));
+    let ((creator, _server), (mut other, _other_server)) =
+        (world.agent().await, world.agent().await);
+    let creator = creator.in_new_box().await;
+    other.sandbox_id.clone_from(&creator.sandbox_id);
+    let creator = creator.in_new_box().await;
+    let stay_busy = async |agent: &Agent| {
+        let is_saved = async || {
+            agent.ok("write", json!({ "file_path": "a", "content": "work" })).await;
+            world.automatic_patch(agent).exists()
+        };
+        eventually("the save", is_saved).await;
+    };
+    tokio::join!(stay_busy(&creator), stay_busy(&other));
+}
+
+#[tokio::test]
+async fn a_box_that_lost_its_baseline_ends_only_by_force() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    let (mut agent, _server) = world.agent().await;
+    for mishap in ["rm -rf .git", "rm -rf .git; git init -q"] {
+        agent = agent.in_new_box().await;
+        agent.bash(&format!("echo work > a; {mishap}")).await;
+        let refusal = agent.error("kill_sandbox", json!({})).await;
+        assert_has(&refusal, "the box still runs");
+        assert_has(&refusal, "its .git has no baseline");
+        assert_eq!(agent.bash("cat a").await.trim(), "work");
+        agent.error("kill_sandbox", json!({ "force": true })).await;
+        assert_eq!(world.fake.running(), []);
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_stops_saves_the_boxes_that_run_on() {
     let world = World::new().await.with_source(LOCAL_BOX);
     let (creator, _server) = world.agent().await;

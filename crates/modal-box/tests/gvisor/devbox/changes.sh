@@ -44,3 +44,6 @@ step patch > saved 2> notes
 same "$(cat notes)" 'left out: added/, which is a repository of its own'
 git -C outer apply ../saved
 same "$(cd outer && cat a early/* 'late one/a' | xargs)" '1 1 1 1'
+
+rm -rf source/.git
+exits 1 step patch 2> /dev/null
