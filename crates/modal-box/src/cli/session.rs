@@ -218,9 +218,12 @@ impl Steps<'_> {
         variables: Variables,
     ) -> Result<()> {
         self.tell_ports(lease).await?;
-        // A terminal would hide the sync's progress, and Modal counts a timeout from the start.
-        let can_start_early =
-            !work.argv.is_empty() && !work.on_terminal && self.checkout.settings.timeout.is_none();
+        // A terminal would hide the sync's progress, and Modal counts a timeout from the start. A
+        // search path may lead the waiting shell into a tree that is half written.
+        let can_start_early = !work.argv.is_empty()
+            && !work.on_terminal
+            && self.checkout.settings.timeout.is_none()
+            && !variables.has_search_path();
         match scan {
             Some(scan) if can_start_early => {
                 let baseline = self.sync_and_execute(leases, lease, scan, &work, variables).await?;

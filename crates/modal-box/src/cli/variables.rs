@@ -68,6 +68,13 @@ impl Variables {
         self
     }
 
+    /// Whether one of them says where programs or their libraries are found.
+    pub fn has_search_path(&self) -> bool {
+        let in_files = self.files.iter().filter_map(Secret::inline_keys).flatten();
+        let others = self.allowed.keys().chain(self.given.keys()).map(String::as_str);
+        others.chain(in_files).any(|name| name == "PATH" || name.starts_with("LD_"))
+    }
+
     pub fn apply(self, mut command: Command) -> Command {
         for secret in [Secret::from_map(self.allowed)].into_iter().chain(self.files) {
             command = command.secret(secret);

@@ -3,13 +3,20 @@
 //! The command starts beside the sync, whose script lets it go on. That takes two round trips fewer
 //! than starting it afterwards.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 /// A file in the sandbox, which the sync makes and the command waits for.
 #[derive(Debug, Clone)]
 pub(crate) struct Latch {
     name: String,
     patience: Duration,
+    may_be_open: Arc<AtomicBool>,
 }
 
 impl Latch {
@@ -26,11 +33,21 @@ impl Latch {
         Self {
             name: format!(".modalbox-latch-{:016x}", fastrand::u64(..)),
             patience: sync_timeout.min(Duration::from_hours(24)) + Duration::from_mins(1),
+            may_be_open: Arc::default(),
         }
     }
 
     pub fn arguments(&self) -> [String; 2] {
         [self.path(), self.patience.as_secs().to_string()]
+    }
+
+    /// Whether a sync has got so far that the sandbox can open it with no more word from here.
+    pub fn may_be_open(&self) -> bool {
+        self.may_be_open.load(Relaxed)
+    }
+
+    pub(super) fn note_last_write(&self) {
+        self.may_be_open.store(true, Relaxed);
     }
 
     pub(super) fn path(&self) -> String {

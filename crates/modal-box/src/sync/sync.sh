@@ -296,7 +296,10 @@ done
 survey
 read -r keeps_size file_count path_count sizes || exit 0
 if [ "$keeps_size" = unchanged ]; then open_latch; exit; fi
-gzip -dc | apply
+# `tar` accepts an archive that is cut between two files, so only `gzip` can tell that it was whole.
+: > "$state/whole"
+{ gzip -dc && echo yes > "$state/whole"; } | apply
+[ -s "$state/whole" ] || { echo "the archive was cut short" >&2; exit 1; }
 if [ "$step" = sync ]; then commit; else next_tick; fi
 open_latch
 echo "time $time//"

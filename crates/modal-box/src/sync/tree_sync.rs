@@ -300,6 +300,7 @@ impl TreeSync {
             };
             synced.compare_ms += started.elapsed().as_millis();
             if is_unchanged && unknown.is_empty() && changes.is_empty() {
+                self.note_last_write();
                 script::send_nothing(input).await?;
                 return Ok(Pass { ledger, tree, sandbox_time, is_complete: true });
             }
@@ -321,6 +322,10 @@ impl TreeSync {
         let step = if lock.is_some() { "sync" } else { "sync-and-forget" };
         let ((), pass) = tokio::try_join!(biased; prepare, script.talk(step, exchange))?;
         Ok(Pass { ledger: pass.ledger.save().await?, ..pass })
+    }
+
+    fn note_last_write(&self) {
+        self.latch.iter().for_each(Latch::note_last_write);
     }
 
     /// Keeps what `changes` undo, and brings the record of downloads and pulls up to date.
@@ -360,6 +365,9 @@ impl TreeSync {
             Ok((archive::pack(&tree, &changes, latch.as_ref(), sender)?, changes))
         });
         let on_piece = |piece: &Piece| {
+            if piece.is_last {
+                self.note_last_write();
+            }
             synced.bytes_sent += piece.bytes.len() as u64;
             (self.on_progress)(Progress { done: piece.packed.min(total), total });
         };

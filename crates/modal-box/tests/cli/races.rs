@@ -3,8 +3,9 @@
 use std::fs;
 
 use modal_box::sync::{Rules, Tree, TreeSync};
+use rustix::process::Signal;
 
-use crate::support::{World, finish, until};
+use crate::support::{World, finish, signal, until};
 
 impl World {
     /// Puts a script in the place of one of the lease's tools. `$real` is the tool itself.
@@ -130,6 +131,46 @@ async fn the_command_waits_for_the_pass_that_sends_a_file_renamed_after_the_scan
     fs::rename(world.repo.join("old"), world.repo.join("new")).unwrap();
     files.write("/tmp/renamed", "").await.unwrap();
     assert_eq!(finish(child).await.ok(), "new\n");
+}
+
+#[tokio::test]
+async fn an_archive_that_is_cut_between_two_files_runs_no_command() {
+    let world = World::with_lease().await;
+    world.write("a", "1");
+    world.write("b", "2");
+    // What is left is the lists, and the header and block of `a`.
+    let cut = r#"rm $0; $real "$@" > /tmp/all; head -c -2048 /tmp/all; exit 1"#;
+    world.replace_tool("gzip", cut).await;
+    let ran = world.synced("touch /tmp/ran").await;
+    ran.fails(125, "the archive was cut short");
+    assert!(!ran.stderr.contains("may have started"), "{ran:#?}");
+    let left = world.sh("modalbox shell --id box --no-sync -- sh -c 'echo * /tmp/ra*'").await;
+    assert_eq!(left.ok().trim_end(), "a /tmp/ra*");
+    assert_eq!(world.synced("cat a b").await.ok(), "12");
+}
+
+#[tokio::test]
+async fn a_sync_that_fails_after_its_last_write_says_that_the_command_may_have_started() {
+    let world = World::with_lease().await;
+    world.write("a", "1");
+    world.replace_tool("tar", "touch /tmp/held; sleep 600").await;
+    let child = world.spawn(&["run", "--id=box", "--", "true"]);
+    while world.sandbox().files().stat("/tmp/held").await.is_err() {}
+    signal(&child, Signal::INT);
+    finish(child).await.fails(130, "the command may have started");
+}
+
+#[tokio::test]
+async fn a_search_path_into_the_tree_is_not_used_before_the_tree_is_whole() {
+    let world = World::with_lease().await;
+    world.write(".env", "LD_PRELOAD=missing.so\n");
+    // The sync goes on only if no command waits for it.
+    let look = r#"! grep -q 'modalbox-latc[h]' /proc/[0-9]*/cmdline && exec $real "$@""#;
+    world.replace_tool("tar", look).await;
+    for flag in ["--env-file=.env", "--env=PATH=bin:/usr/bin:/bin"] {
+        world.write("a", flag);
+        assert_eq!(world.run(&["run", "--id=box", flag, "--", "cat", "a"]).await.ok(), flag);
+    }
 }
 
 #[tokio::test]

@@ -81,6 +81,14 @@ impl Secret {
         self
     }
 
+    /// Its [`keys`](Self::keys) with no request, or `None` for a secret that Modal holds.
+    pub fn inline_keys(&self) -> Option<impl Iterator<Item = &str>> {
+        match &self.origin {
+            Origin::Name(_) => None,
+            Origin::Inline(vars) => Some(vars.keys().map(String::as_str)),
+        }
+    }
+
     pub(crate) async fn look_up_keys(&self, session: &Session) -> Result<Vec<String>> {
         self.check()?;
         match &self.origin {

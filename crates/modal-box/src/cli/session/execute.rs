@@ -57,7 +57,7 @@ impl Steps<'_> {
         let (sandbox, directory) = (lease.sandbox(), self.directory(&lease.claim().workdir)?);
         let latch = Latch::new(self.checkout.settings.sync.timeout);
         let command = variables.apply(command(sandbox, Some(&latch), &directory, work));
-        let sync = self.tree_sync(leases, lease).opening(Some(latch));
+        let sync = self.tree_sync(leases, lease).opening(Some(latch.clone()));
 
         let has_synced = SetOnce::new();
         let sync = noting("the sync", sync.run_until(scan, self.signals.error())).map(|synced| {
@@ -84,8 +84,15 @@ impl Steps<'_> {
         let ((synced, synced_at), outcome) = tokio::join!(biased; sync, execute);
 
         let may_run = outcome.as_ref().is_err_and(Error::is::<StillRunning>);
-        let (synced, baseline) =
-            synced.map_err(|error| if may_run { error.context(StillRunning) } else { error })?;
+        let (synced, baseline) = synced.map_err(|error| {
+            if may_run {
+                error.context(StillRunning)
+            } else if latch.may_be_open() && !is_failed_script(&error) {
+                error.context("the command may have started, and has been stopped")
+            } else {
+                error
+            }
+        })?;
         self.summary.note_sync(synced);
         self.summary.note_command(synced_at.elapsed());
         self.note_outcome(outcome?).map(|()| baseline)
@@ -128,6 +135,12 @@ impl Steps<'_> {
             outcome => outcome,
         }
     }
+}
+
+/// A script that fails by itself has not opened the latch.
+fn is_failed_script(error: &Error) -> bool {
+    use modal_client::Error::CommandFailed;
+    matches!(error.downcast_ref(), Some(CommandFailed { outcome: Outcome::Exited(_), .. }))
 }
 
 fn command(sandbox: &Container, latch: Option<&Latch>, directory: &str, work: &Work) -> Command {
