@@ -7,12 +7,12 @@ DAY = 24 * 60 * 60
 class Failures(Scenario):
     app = failures.app
 
-    def strike_a_running_input(self, kind):
+    def strike_a_running_input(self, kind, method="work"):
         """Returns what the struck container's exit hook left."""
         fault = {"kind": kind, "function": "Worker", "after_ms": 200_000, "times": 1}
         admin("POST", "/faults", fault)
         gate = self.queue()
-        call = failures.Worker().work.spawn(gate)
+        call = getattr(failures.Worker(), method).spawn(gate)
         first = gate.get(partition="arrived")
         advance(200)
         self.assertNotEqual(gate.get(partition="arrived"), first)
@@ -22,6 +22,9 @@ class Failures(Scenario):
 
     def test_a_preempted_container_runs_its_exit_hook(self):
         self.assertEqual(self.strike_a_running_input("preempt"), "exit")
+
+    def test_so_does_one_that_takes_the_signal_for_a_cancel_of_its_async_input(self):
+        self.assertEqual(self.strike_a_running_input("preempt", "work_async"), "exit")
 
     def test_a_crashed_container_runs_none(self):
         self.assertIsNone(self.strike_a_running_input("crash"))

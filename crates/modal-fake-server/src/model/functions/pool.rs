@@ -29,6 +29,8 @@ pub(crate) enum Offer<T> {
     /// A batch that has room for more.
     PartialBatch,
     Exit,
+    /// It has been sent SIGINT, and must exit if it outlives that.
+    Interrupted,
 }
 
 impl Pool {
@@ -88,10 +90,12 @@ impl Pool {
         now: Time,
     ) -> Option<(Offer<Attempt>, bool)> {
         let Some(container) = self.container(task_id) else { return Some((Offer::Exit, false)) };
-        if container.is_stopping() {
-            // One that is interrupted must not race its signal to the exit.
-            let is_dismissed = container.phase == Phase::Stopping(Stop::Dismiss);
-            return is_dismissed.then_some((Offer::Exit, false));
+        if let Phase::Stopping(how) = container.phase {
+            return match how {
+                Stop::Dismiss => Some((Offer::Exit, false)),
+                Stop::Interrupt => Some((Offer::Interrupted, false)),
+                Stop::Kill => None,
+            };
         }
         if let Some(index) = repeated(container, request_key) {
             let attempts = &mut container.batches[index].attempts;

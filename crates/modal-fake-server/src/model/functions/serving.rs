@@ -82,6 +82,7 @@ impl Functions {
             }
             Offer::PartialBatch => Offer::PartialBatch,
             Offer::Exit => Offer::Exit,
+            Offer::Interrupted => Offer::Interrupted,
         };
         Some((offer, is_new))
     }

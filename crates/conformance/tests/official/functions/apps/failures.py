@@ -1,5 +1,6 @@
 """Functions that faults and the clock strike."""
 
+import asyncio
 import os
 import signal
 import time
@@ -17,6 +18,13 @@ class Worker:
         gate.put(os.environ["MODAL_TASK_ID"], partition="arrived")
         while (value := gate.get(block=False)) is None:
             time.sleep(0.02)
+        return value
+
+    @modal.method()
+    async def work_async(self, gate):
+        await gate.put.aio(os.environ["MODAL_TASK_ID"], partition="arrived")
+        while (value := await gate.get.aio(block=False)) is None:
+            await asyncio.sleep(0.02)
         return value
 
     @modal.exit()

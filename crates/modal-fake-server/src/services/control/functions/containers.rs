@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use modal_proto::api::{self, function_call_put_data_request::CallInfo};
+use tokio::time::sleep;
 use tonic::Status;
 
 use crate::{
@@ -13,6 +14,9 @@ use crate::{
 
 /// A container sends one every 15 s and waits 15.1 s. Only one that is held can bring a cancel.
 const HEARTBEAT_HOLD_SECS: f32 = 14.5;
+/// How long SIGINT has to end a container, before that is told to exit. An async input takes the
+/// signal for a cancel, and its container then asks for the next.
+const SIGNAL_HEAD_START: Duration = Duration::from_millis(250);
 
 pub(super) fn methods() -> Vec<Method> {
     let methods = vec![
@@ -60,6 +64,7 @@ async fn inputs(
         functions.ask_for_inputs(task_id, key);
         functions.container(task_id).map(|it| it.0.definition.name().to_owned())
     })?;
+    let kill_switch = api::FunctionGetInputsItem { kill_switch: true, ..Default::default() };
     let mut has_lingered = false;
     loop {
         let mut found =
@@ -80,8 +85,10 @@ async fn inputs(
                 }
                 inputs
             }
-            (Offer::Exit, _) => {
-                vec![api::FunctionGetInputsItem { kill_switch: true, ..Default::default() }]
+            (Offer::Exit, _) => vec![kill_switch],
+            (Offer::Interrupted, _) => {
+                sleep(SIGNAL_HEAD_START).await;
+                vec![kill_switch]
             }
             (Offer::PartialBatch, _) => {
                 has_lingered = true;
