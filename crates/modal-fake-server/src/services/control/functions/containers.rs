@@ -16,7 +16,7 @@ use crate::{
 const HEARTBEAT_HOLD_SECS: f32 = 14.5;
 /// How long SIGINT has to end a container, before that is told to exit. An async input takes the
 /// signal for a cancel, and its container then asks for the next.
-const SIGNAL_HEAD_START: Duration = Duration::from_millis(250);
+const SIGNAL_HEAD_START: Duration = Duration::from_millis(50);
 
 pub(super) fn methods() -> Vec<Method> {
     let methods = vec![
