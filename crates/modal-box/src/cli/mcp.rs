@@ -19,7 +19,7 @@ use super::{
     signals::Signals,
 };
 use crate::{
-    devbox::{Engine, Project, Repo},
+    devbox::{Engine, Patches, Project, Repo},
     mcp::{HttpOptions, Server},
 };
 
@@ -80,6 +80,12 @@ impl Mcp {
         let http = self.http.map(|it| self.http_options(it).map(|options| (it, options)));
         let http = http.transpose().map_err(usage)?;
         let (project, connection, engine) = self.location.connect(&self.target).await?;
+        // A local box cannot wait for a failed save to be mended.
+        if self.target.local && engine.registry().repos().any(|it| it.sources().next().is_some()) {
+            Patches(None).saved().and_then(|it| it.make_room()).context(
+                "the boxes' changes could not be saved; set MODALBOX_STATE_DIR to another directory",
+            )?;
+        }
         if self.check {
             return signals.interruptible(check(&connection.client, &engine)).await;
         }

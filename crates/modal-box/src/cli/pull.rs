@@ -94,7 +94,8 @@ impl Diff {
                 .left_out
                 .iter()
                 .for_each(|it| note(format_args!("warning: the patch lacks {it}")));
-            return signals.printing(|| print_file(patch.file)).await.map(|()| ExitCode::SUCCESS);
+            let print = || patch.content.map_or(Ok(()), |it| print_file(it.file));
+            return signals.printing(print).await.map(|()| ExitCode::SUCCESS);
         }
         ensure!(self.layer.is_none(), UsageError("--layer is for a dev-box".into()));
         let pull = signals.interruptible(prepare(&self.id, &self.scope)).await?;

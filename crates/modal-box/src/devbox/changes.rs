@@ -2,43 +2,37 @@
 //!
 //! Git in the box works that out. In an image without Git, a local source has a [`Pristine`] copy.
 
-use std::{
-    fs::File,
-    io::{BufRead, BufReader, Seek, Write},
-    os::unix::ffi::OsStrExt,
-    time::Duration,
-};
+use std::{fs::File, os::unix::ffi::OsStrExt, time::Duration};
 
-use anyhow::{Result, bail, ensure};
-use bytesize::ByteSize;
+use anyhow::{Context, Result, ensure};
 use modal_client::{Command, Container, Outcome, Output};
-use sha2::{Digest, Sha256};
 
-use crate::{
-    files::blocking,
-    saved::MAX_ENTRY_BYTES,
-    sync::{GENERATED_NAMES, Pristine, Tree},
-};
+use super::capture::{Captured, capture};
+use crate::sync::{GENERATED_NAMES, LeftOut, Pristine, Tree};
 
 const SCRIPT: &str = include_str!("changes.sh");
 /// The limit on each step of the script.
 pub(super) const TIMEOUT: Duration = Duration::from_mins(2);
-const MAX_COMPLAINT_BYTES: usize = 4000;
+pub(super) const MAX_COMPLAINT_BYTES: usize = 4000;
+const MAX_LEFT_OUT_BYTES: usize = 1 << 20;
+const NO_BASELINE: i32 = 3;
 
 /// The error for a source whose changes could never be told. A baseline that was lost is a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct NoBaseline(String);
 
-/// The changes to one source, in the format of `git diff --binary`.
+/// Marks the error of a source whose repository is gone or broken. Its files may still be there.
+#[derive(Debug, thiserror::Error)]
+#[error("Git cannot tell the changes")]
+pub(super) struct GitFailed;
+
+/// The changes to one source.
 #[derive(Debug)]
 pub(crate) struct Patch {
-    /// A temporary file, to be read from its start.
-    pub file: File,
-    /// `None` if nothing has changed.
-    pub digest: Option<String>,
-    /// Each changed path that the patch lacks, and why.
-    pub left_out: Vec<String>,
+    /// In the format of `git diff --binary`. `None` if it would be empty.
+    pub content: Option<Captured>,
+    pub left_out: Vec<LeftOut>,
 }
 
 /// Commits the files of `tree`, which have just been synced to `directory`. Without Git, it copies them.
@@ -63,51 +57,33 @@ pub(super) async fn mark(container: &Container, directory: &str) -> Result<()> {
 
 /// All that differs from the mark, whether or not it was committed.
 pub(crate) async fn patch(container: &Container, directory: &str) -> Result<Patch> {
-    let (mut file, left_out) = match patch_by_git(container, directory).await {
+    let (file, left_out) = match patch_by_git(container, directory).await {
         Err(error) if error.is::<NoBaseline>() => {
             pristine(container, directory).patch().await?.ok_or(error)?
         }
         patch => patch?,
     };
-    blocking(move || {
-        let (mut reader, mut hasher) = (BufReader::new(&file), Sha256::new());
-        while let piece @ [_, ..] = reader.fill_buf()? {
-            hasher.update(piece);
-            let length = piece.len();
-            reader.consume(length);
-        }
-        let size = file.stream_position()?;
-        check_size(size)?;
-        file.rewind()?;
-        Ok(Patch { file, digest: (size > 0).then(|| hex::encode(hasher.finalize())), left_out })
-    })
-    .await
+    Ok(Patch { content: Captured::of(file).await?, left_out })
 }
 
-async fn patch_by_git(container: &Container, directory: &str) -> Result<(File, Vec<String>)> {
-    let command = step(container, "patch", directory).input("").kill_on_drop();
-    let mut child = command.spawn().await?;
-    let Some(mut output) = child.stdout.take() else { bail!("the command has no output") };
-    let mut file = tempfile::tempfile()?;
-    let copy = async {
-        while let Some(piece) = output.chunk().await? {
-            check_size(file.stream_position()? + piece.len() as u64)?;
-            file.write_all(&piece)?;
-        }
-        anyhow::Ok(())
+async fn patch_by_git(container: &Container, directory: &str) -> Result<(File, Vec<LeftOut>)> {
+    let command = step(container, "patch", directory).max_output(MAX_LEFT_OUT_BYTES);
+    let (file, ended) = capture(command.input("")).await?;
+    let has_failed = matches!(ended.outcome, Outcome::Exited(status) if status != NO_BASELINE);
+    let ended = match check(ended) {
+        checked if has_failed => checked.context(GitFailed)?,
+        checked => checked?,
     };
-    let wait = async { check(child.wait_with_output().await?) };
-    let ((), ended) = tokio::try_join!(copy, wait)?;
-    file.rewind()?;
-    let complaints = ended.stderr.text();
-    let left_out = complaints.lines().filter_map(|line| line.strip_prefix("left out: "));
-    Ok((file, left_out.map(|it| it.replace(char::is_control, "?")).collect()))
+    ensure!(!ended.stderr.is_cut(), GitFailed);
+    Ok((file, ended.stderr.split(|&byte| byte == b'\n').filter_map(left_out).collect()))
 }
 
-fn check_size(bytes: u64) -> Result<()> {
-    let limit = ByteSize(MAX_ENTRY_BYTES);
-    ensure!(bytes <= MAX_ENTRY_BYTES, "the patch is over {limit}; name outputs in .gitignore");
-    Ok(())
+fn left_out(line: &[u8]) -> Option<LeftOut> {
+    let record = line.strip_prefix(b"left out: ")?;
+    let (why, path) = record.split_at(memchr::memmem::find(record, b": ")?);
+    let path = path.iter().skip(2).map(|&byte| if byte == 1 { b'\n' } else { byte });
+    let why = String::from_utf8_lossy(why).replace(char::is_control, "?");
+    Some(LeftOut { path: path.collect(), why })
 }
 
 fn pristine<'a>(container: &'a Container, directory: &'a str) -> Pristine<'a> {
@@ -121,6 +97,7 @@ fn step(container: &Container, name: &str, directory: &str) -> Command {
 }
 
 fn check(output: Output) -> Result<Output> {
-    ensure!(output.outcome != Outcome::Exited(3), NoBaseline(output.stderr.text().trim().into()));
+    let has_baseline = output.outcome != Outcome::Exited(NO_BASELINE);
+    ensure!(has_baseline, NoBaseline(output.stderr.text().trim().into()));
     Ok(output.check()?)
 }

@@ -1,6 +1,6 @@
 # Tells what has changed in a box's source, through Git. The arguments are the step, the names of the
 # directories that tools fill, and the source's directory. Exit status 3 means that it has never had a
-# baseline.
+# baseline. A line `left out: WHY: PATH` on stderr names a change that the patch lacks.
 # shellcheck disable=SC2030,SC2031 # A submodule's variables are meant to last only for its turn.
 set -eu
 export LC_ALL=C
@@ -25,7 +25,7 @@ export start="$baseline" within=
 # A path is a line, in which \001 stands for a line break.
 as_lines() { tr '\n\000' '\001\n'; }
 as_arguments() { tr '\001\n' '\n\000'; }
-update_index() { git -c core.looseCompression=0 update-index "$@" -z --stdin; }
+update_index() { git -c core.looseCompression=0 -c core.safecrlf=false update-index "$@" -z --stdin; }
 
 # The files that Git neither tracks nor ignores, and that no tool has marked as its own.
 untracked() {
@@ -91,7 +91,7 @@ patch() {
         # A submodule that was checked out after the start.
         built=/dev/null
     else
-        echo "left out: $within, a submodule that lacks its recorded commit" >&2
+        printf 'left out: a submodule that lacks its recorded commit: %s\n' "$within" >&2
         return
     fi
     rm -f "$scratch/index"
@@ -110,13 +110,14 @@ patch() {
         FILENAME == ARGV[1] { built[$0]; next }
         FILENAME == ARGV[2] { large[$0]; next }
         $0 in built { next }
-        $0 in large { print "left out: " ENVIRON["within"] $0 ", which is over 32 MiB" | "cat >&2"; next }
-        /\/$/ { print "left out: " ENVIRON["within"] $0 ", which is a repository of its own" | "cat >&2"; next }
+        $0 in large { print "left out: over 32 MiB: " ENVIRON["within"] $0 | "cat >&2"; next }
+        /\/$/ { print "left out: a repository of its own: " ENVIRON["within"] $0 | "cat >&2"; next }
         { print }
     ' "$built" "$scratch/large" "$scratch/paths" | as_arguments | update_index --add --remove --replace
     sed '/\/$/d' "$built" | as_arguments | update_index --force-remove
-    git diff-index --cached --no-renames --ignore-submodules=none --diff-filter=AT "$start" | awk -F '\t' '
-        /^:[0-7]+ 160000/ { print "left out: " ENVIRON["within"] $2 "/, which is a repository of its own" }' >&2
+    git diff-index -z --cached --no-renames --ignore-submodules=none --diff-filter=AT "$start" | as_lines | awk '
+        NR % 2 { is_repository = $2 == 160000; next }
+        is_repository { print "left out: a repository of its own: " ENVIRON["within"] $0 "/" }' >&2
     git diff-index --cached --patch --binary --no-renames --ignore-submodules \
         --src-prefix="a/$within" --dst-prefix="b/$within" "$start"
     in_submodules patch

@@ -324,7 +324,8 @@ async fn stop(
     let (repo, sandbox, mut failures) = (devbox.repo(), devbox.sandbox(), Vec::new());
     let for_hooks = (repo.hook_timeout + REPORT_GRACE) * repo.terminate_hooks().count() as u32;
     let has_to_save = saved.is_none() && repo.sources().next().is_some();
-    let allowance = for_hooks + if has_to_save { changes::TIMEOUT } else { Duration::ZERO };
+    // A save is a patch, and perhaps an archive.
+    let allowance = for_hooks + if has_to_save { 2 * changes::TIMEOUT } else { Duration::ZERO };
     let mut exported = saved.unwrap_or_default();
     if allowance.is_zero() {
         return (exported, failures);

@@ -29,6 +29,8 @@
 //! # }
 //! ```
 
+mod archive;
+mod capture;
 pub(crate) mod changes;
 mod dockerfile;
 mod engine;

@@ -1,6 +1,6 @@
 //! Saves the changes of boxes on this machine, so that an agent's work outlives its box.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fs::File, path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
 use futures_util::{FutureExt, future::join_all};
@@ -9,7 +9,9 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     DevBox,
-    changes::{self, NoBaseline, Patch},
+    archive::archive,
+    capture::Captured,
+    changes::{self, GitFailed, NoBaseline},
 };
 use crate::{
     files::{blocking, store_from},
@@ -31,6 +33,8 @@ const MAX_TRIES: usize = 3;
 pub struct Exported {
     /// The directory of each source that has changed, and the file on this machine with its patch.
     pub patches: Vec<(String, PathBuf)>,
+    /// The same for the `tar` archives, which hold the changes that a patch could not.
+    pub archives: Vec<(String, PathBuf)>,
     /// What the patches lack, and why.
     pub warnings: Vec<String>,
 }
@@ -75,10 +79,10 @@ impl Patches {
         let mut exported = Exported::default();
         for ((_, directory), result) in sources.iter().zip(join_all(saves).await) {
             match result.with_context(|| format!("cannot save the changes in {directory}")) {
-                Ok((path, left_out)) => {
-                    exported.patches.extend(path.map(|path| (directory.clone(), path)));
-                    let warning = |it| format!("the patch of {directory} lacks {it}");
-                    exported.warnings.extend(left_out.iter().map(warning));
+                Ok(Exported { patches, archives, warnings }) => {
+                    exported.patches.extend(patches);
+                    exported.archives.extend(archives);
+                    exported.warnings.extend(warnings);
                 }
                 Err(error) if error.is::<NoBaseline>() => {
                     exported.warnings.push(format!("{error:#}"))
@@ -99,6 +103,9 @@ impl Patches {
             tell(&format!("saved the changes in {directory} as {}", path.display()));
         }
         exported.warnings.iter().for_each(|it| tell(&format!("warning: {}: {it}", devbox.id())));
+        for (directory, path) in &exported.archives {
+            tell(&format!("saved files of {directory} as {}, for `tar -xf`", path.display()));
+        }
         Ok(exported)
     }
 
@@ -146,27 +153,62 @@ impl Patches {
         }
     }
 
-    /// Returns the file, unless nothing has changed, and what the patch lacks.
+    /// What the patch lacks goes into an archive. That is all of the source if Git fails.
     async fn save_source(
         &self,
         devbox: &DevBox,
         layer: &str,
         directory: &str,
         occasion: Occasion,
-    ) -> Result<(Option<PathBuf>, Vec<String>)> {
-        let Patch { file, digest, left_out } = changes::patch(devbox.sandbox(), directory).await?;
-        let Some(digest) = digest else { return Ok((None, left_out)) };
-        let name = match occasion {
-            Occasion::Export => format!("{}.{layer}.{digest:.8}.patch", devbox.id()),
-            Occasion::Automatic => format!("{}.{layer}.patch", devbox.id()),
+    ) -> Result<Exported> {
+        let store = async |content: Captured, kind: &str| {
+            let name = match occasion {
+                Occasion::Export => format!("{}.{layer}.{:.8}.{kind}", devbox.id(), content.digest),
+                Occasion::Automatic => format!("{}.{layer}.{kind}", devbox.id()),
+            };
+            anyhow::Ok((directory.to_owned(), self.store(name, content.file).await?))
         };
+        let (mut saved, mut lacking) = (Exported::default(), Vec::new());
+        match changes::patch(devbox.sandbox(), directory).await {
+            Ok(patch) => {
+                if let Some(content) = patch.content {
+                    saved.patches.push(store(content, "patch").await?);
+                }
+                for it in patch.left_out {
+                    saved.warnings.push(format!("the patch of {directory} lacks {it}"));
+                    lacking.push(it.path);
+                }
+            }
+            Err(error) if error.is::<GitFailed>() => {
+                saved.warnings.push(format!("{directory} has no patch: {error:#}"));
+                lacking.push(Vec::new());
+            }
+            Err(error) => return Err(error),
+        }
+        if lacking.is_empty() {
+            return Ok(saved);
+        }
+        match archive(devbox.sandbox(), directory, &lacking).await {
+            Ok(Some(content)) => saved.archives.push(store(content, "tar").await?),
+            Ok(None) => {}
+            // Whoever asked can still use the patch.
+            Err(error) if occasion == Occasion::Export => saved.warnings.push(format!("{error:#}")),
+            Err(error) => {
+                let patch = saved.patches.iter().map(|(_, it)| format!("saved {}", it.display()));
+                return Err(error.context(Vec::from_iter(patch.chain(saved.warnings)).join("; ")));
+            }
+        }
+        Ok(saved)
+    }
+
+    async fn store(&self, name: String, file: File) -> Result<PathBuf> {
         let saved = self.saved()?;
         let store = move || {
             saved.make_room()?;
             let path = saved.directory.join(name);
             store_from(&path, file).map(|()| path)
         };
-        Ok((Some(blocking(store).await?), left_out))
+        blocking(store).await
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
+    fmt,
     fs::File,
     io::{self, BufWriter, Seek},
     os::unix::ffi::OsStrExt,
@@ -29,6 +30,20 @@ use crate::{files::blocking, saved::MAX_ENTRY_BYTES};
 const MAX_FILE_MIB: u64 = 32;
 const MAX_LISTING_BYTES: usize = 128 << 20;
 const NO_COPY: Outcome = Outcome::Exited(3);
+
+/// A changed path that a patch lacks.
+#[derive(Debug)]
+pub(crate) struct LeftOut {
+    pub path: RelativePath,
+    /// What the path is, such as `over 32 MiB`.
+    pub why: String,
+}
+
+impl fmt::Display for LeftOut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}, which is {}", some_of(&[as_path(&self.path)]), self.why)
+    }
+}
 
 /// The pristine copy of one directory.
 pub(crate) struct Pristine<'a> {
@@ -68,7 +83,7 @@ impl Pristine<'_> {
     }
 
     /// All that differs from the copy, and what that patch lacks. `None` if there is no copy.
-    pub async fn patch(&self) -> Result<Option<(File, Vec<String>)>> {
+    pub async fn patch(&self) -> Result<Option<(File, Vec<LeftOut>)>> {
         let output = self.step("compare").max_output(MAX_LISTING_BYTES).output().await?;
         if output.outcome == NO_COPY {
             return Ok(None);
@@ -80,10 +95,10 @@ impl Pristine<'_> {
         let mut differences = blocking(move || not_ignored(differences, &rules)).await?;
 
         let is_large = |it: &Difference| it.size > Some(MAX_FILE_MIB << 20);
-        let mut left_out =
-            Vec::from_iter(differences.extract_if(.., |_, it| is_large(it)).map(|(path, _)| {
-                format!("{}, which is over {MAX_FILE_MIB} MiB", some_of(&[as_path(&path)]))
-            }));
+        let large = differences.extract_if(.., |_, it| is_large(it));
+        let mut left_out = Vec::from_iter(
+            large.map(|(path, _)| LeftOut { path, why: format!("over {MAX_FILE_MIB} MiB") }),
+        );
         let paths = |is_wanted: fn(&Difference) -> bool| -> Vec<RelativePath> {
             differences.iter().filter(|(_, it)| is_wanted(it)).map(|(it, _)| it.clone()).collect()
         };
@@ -93,14 +108,14 @@ impl Pristine<'_> {
             tokio::try_join!(self.fetch(&copy, &sent), self.fetch(self.directory, &present))?;
         let write = move || {
             let mut output = BufWriter::new(tempfile::tempfile()?);
-            for (path, difference) in &differences {
-                let path = as_path(path);
+            for (name, difference) in differences {
+                let path = as_path(&name);
                 let before = difference.was_sent.then(|| old.read(path)).transpose();
                 match (before, difference.size.map(|_| new.read(path)).transpose()) {
                     (Ok(Some(before)), Ok(Some(after))) if before.covers(&after) => {}
                     (Ok(before), Ok(after)) => patch::write(&mut output, path, before, after)?,
                     (Err(why), _) | (_, Err(why)) => {
-                        left_out.push(format!("{}: {why}", some_of(&[path])))
+                        left_out.push(LeftOut { path: name, why: format!("unreadable: {why}") })
                     }
                 }
             }

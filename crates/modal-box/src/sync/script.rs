@@ -305,7 +305,7 @@ fn unsent(error: io::Error) -> Error {
 }
 
 /// Paths as the scripts take them. The `./` keeps any from being read as an option.
-pub(super) fn path_list(paths: &[RelativePath]) -> Vec<u8> {
+pub(crate) fn path_list(paths: &[RelativePath]) -> Vec<u8> {
     paths.iter().flat_map(|path| [b"./", &path[..], b"\0"]).collect::<Vec<_>>().concat()
 }
 

@@ -8,11 +8,13 @@ use serde_json::json;
 use crate::{
     http,
     support::{
-        Agent, TOKEN, World, assert_has, eventually, finish, git_server::GitServer, terminate,
+        Agent, TOKEN, World, assert_has, eventually, finish, git_server::GitServer, serve_stdio,
+        terminate,
     },
 };
 
 const LOCAL_BOX: &str = "[[box.app.layer]]\nlocal = \"../app\"\n";
+const LOCAL_SERVER: &[&str] = &["mcp", "--local", "--images=host"];
 
 impl World {
     /// With a small source in `app`.
@@ -63,7 +65,9 @@ async fn an_export_has_all_the_agents_work_and_nothing_else() {
     assert_has(&warnings, "lacks inner/, which is a repository of its own");
 
     assert_eq!(world.read("app/main.py"), "print('bug')\n");
-    let path = reply["content"][0]["text"].as_str().unwrap();
+    let paths = reply["content"][0]["text"].as_str().unwrap();
+    let (path, archive) = paths.split_once('\n').unwrap();
+    assert_eq!(world.sh(&format!("tar -xOf {archive} ./inner/a")).await, "1\n");
     let apply = format!("cd ../app; git apply {path}; test -x main.py; ls; cat *");
     assert_eq!(world.sh(&apply).await, "kept.log\nmain.py\nnew file\n1\nprint('fix')\n\0\x01");
 
@@ -150,19 +154,66 @@ async fn a_busy_box_is_saved_before_its_timeout_by_whichever_server_uses_it() {
 }
 
 #[tokio::test]
-async fn a_box_that_lost_its_baseline_ends_only_by_force() {
+async fn what_a_patch_cannot_hold_is_saved_beside_it() {
     let world = World::new().await.with_source(LOCAL_BOX);
-    let (mut agent, _server) = world.agent().await;
-    for mishap in ["rm -rf .git", "rm -rf .git; git init -q"] {
-        agent = agent.in_new_box().await;
-        agent.bash(&format!("echo work > a; {mishap}")).await;
-        let refusal = agent.error("kill_sandbox", json!({})).await;
-        assert_has(&refusal, "the box still runs");
-        assert_has(&refusal, "its .git has no baseline");
-        assert_eq!(agent.bash("cat a").await.trim(), "work");
-        agent.error("kill_sandbox", json!({ "force": true })).await;
-        assert_eq!(world.fake.running(), []);
+    let (agent, _server) = world.agent().await;
+    let agent = agent.in_new_box().await;
+    let work = r#"echo work > a; yes | head -c 33M > "$(printf 'a: b\nc')"
+        for name in loose é; do git init -q $name; echo $name > $name/a; git -C $name add a
+        git -C $name -c user.name=a -c user.email=a@localhost commit -qm $name; done; git add é"#;
+    agent.bash(work).await;
+    let reply = agent.call("kill_sandbox", json!({})).await;
+    assert_eq!(world.fake.running(), []);
+    let [patch, archive] =
+        ["patches", "archives"].map(|it| &reply["structuredContent"][it][0]["path"]);
+    let apply = format!(
+        "cd ../app; git apply {patch}; tar -xf {archive}; cat a; cat a:* | wc -c
+        for name in loose é; do git -C $name log --format=%s; done"
+    );
+    assert_eq!(world.sh(&apply).await, format!("work\n{}\nloose\né\n", 33 << 20));
+}
+
+#[tokio::test]
+async fn a_box_with_too_much_beside_its_patch_runs_on() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    let (agent, _server) = world.agent().await;
+    let agent = agent.in_new_box().await;
+    agent.bash("echo work > a; truncate -s 3G weights").await;
+    assert_has(fs::read_to_string(agent.ok("export_changes", json!({})).await).unwrap(), "+work");
+    let refusal = agent.error("kill_sandbox", json!({})).await;
+    let patch = world.automatic_patch(&agent);
+    for part in ["the box still runs", "lacks weights", "over 256", patch.to_str().unwrap()] {
+        assert_has(&refusal, part);
     }
+    agent.bash("echo weights >> .gitignore").await;
+    agent.ok("kill_sandbox", json!({})).await;
+    assert_eq!(world.fake.running(), []);
+}
+
+#[tokio::test]
+async fn a_source_that_lost_its_repository_is_saved_whole() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    let mishaps = ["rm -rf .git", "rm -rf .git; git init -q", "rm -rf .git/objects/??"];
+    for (mishap, flags) in mishaps.into_iter().zip([LOCAL_SERVER, &["mcp"], &["mcp"]]) {
+        let (agent, mut server) = serve_stdio(&mut world.modalbox(flags)).await;
+        let agent = agent.in_new_box().await;
+        agent.bash(&format!("echo work > a; {mishap}")).await;
+        agent.hang_up().await;
+        assert!(server.wait().await.unwrap().success());
+        assert_eq!(world.fake.running(), []);
+        let archive = world.automatic_patch(&agent).with_extension("tar");
+        let unpack = format!("cd $(mktemp -d -p .); tar -xf {}; ls -A; cat a", archive.display());
+        assert_eq!(world.sh(&unpack).await, ".gitignore\na\nmain.py\nold.txt\nwork\n");
+    }
+}
+
+#[tokio::test]
+async fn a_local_server_that_could_not_save_does_not_start() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    world.write(".local/state/modalbox/saved", "in the way");
+    let refused = world.run(LOCAL_SERVER).await;
+    assert_eq!(refused.code, 125);
+    assert_has(refused.stderr, "set MODALBOX_STATE_DIR");
 }
 
 #[tokio::test]
@@ -195,6 +246,8 @@ async fn a_box_without_git_is_saved_too() {
     agent.bash(work).await;
     let reply = agent.call("kill_sandbox", json!({})).await;
     assert_has(&reply["structuredContent"]["warnings"], "lacks huge, which is over 32 MiB");
+    let archive = &reply["structuredContent"]["archives"][0]["path"];
+    assert_eq!(world.sh(&format!("tar -tf {archive}")).await, "./huge\n");
     let apply = format!(
         "cd ../app; git apply {}; test -x main.py; echo * src/*; cat link main.py new*",
         world.automatic_patch(&agent).display()

@@ -65,23 +65,25 @@ pub fn kill() -> Tool {
 pub fn export() -> Tool {
     let description = "Save all changes to the box's sources, committed or not, as a patch on the \
         user's side, and return its path there. There is one for each source that has changed. \
+        Large files and nested repositories go into a tar archive beside it. \
         Files that Git ignores are left out. Nothing is applied: the user runs `git apply PATH`.";
     let export = async |engine: Engine, OneBox { sandbox_id }| {
         let exported = engine.export_changes(&sandbox_id).await?;
-        let Exported { patches, warnings } = &exported;
-        ensure!(!patches.is_empty() || warnings.is_empty(), "{}", warnings.join("\n"));
-        let paths = Vec::from_iter(patches.iter().map(|(_, path)| path.to_string_lossy()));
+        let Exported { patches, archives, warnings } = &exported;
+        let paths = Vec::from_iter(patches.iter().chain(archives).map(|it| it.1.to_string_lossy()));
+        ensure!(!paths.is_empty() || warnings.is_empty(), "{}", warnings.join("\n"));
         let text = if paths.is_empty() { "No source has changed".into() } else { paths.join("\n") };
         Ok(Reply::from(text).with_details(saved(&exported)))
     };
     Tool::new("export_changes", description, export).additive().idempotent().closed_world()
 }
 
-fn saved(Exported { patches, warnings }: &Exported) -> Value {
-    let patches = patches.iter();
-    let patches =
-        patches.map(|(source, path)| json!({ "source": source, "path": path.to_string_lossy() }));
-    json!({ "patches": Vec::from_iter(patches), "warnings": warnings })
+fn saved(Exported { patches, archives, warnings }: &Exported) -> Value {
+    let [patches, archives] = [patches, archives].map(|files| {
+        let files = files.iter().map(|(source, path)| (source, path.to_string_lossy()));
+        Vec::from_iter(files.map(|(source, path)| json!({ "source": source, "path": path })))
+    });
+    json!({ "patches": patches, "archives": archives, "warnings": warnings })
 }
 
 pub fn list() -> Tool {

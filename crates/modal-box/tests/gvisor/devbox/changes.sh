@@ -16,8 +16,8 @@ mkdir source/node_modules
 git init --quiet source/inner
 truncate -s 33M source/large
 step patch > saved 2> notes
-same "$(sort notes)" "left out: inner/, which is a repository of its own
-left out: large, which is over 32 MiB"
+same "$(sort notes)" "left out: a repository of its own: inner/
+left out: over 32 MiB: large"
 cd home || exit
 git apply ../saved
 same "$(cat src/a src/new built "./$odd" | xargs)" '1 1 0 1'
@@ -41,7 +41,7 @@ git -C source submodule --quiet update --init
 git -C 'source/late one' commit -qam work
 git -C source submodule --quiet add ../library added
 step patch > saved 2> notes
-same "$(cat notes)" 'left out: added/, which is a repository of its own'
+same "$(cat notes)" 'left out: a repository of its own: added/'
 git -C outer apply ../saved
 same "$(cd outer && cat a early/* 'late one/a' | xargs)" '1 1 1 1'
 
