@@ -1,6 +1,7 @@
-//! What harnesses and test suites use: the pool, a shell session, calls, collections and pytest.
+//! What harnesses and test suites use: the pool, a shell session, calls, collections, schedules,
+//! pytest and the dashboard.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bench::{
@@ -10,13 +11,16 @@ use bench::{
 };
 use futures_util::{TryStreamExt, future::try_join_all};
 use serde::de::IgnoredAny;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Case, Trial, at_two_sizes};
+use super::{Case, Trial, at_two_sizes, launch};
 use crate::{
     harness::{peer, run},
     server::Server,
 };
+
+/// The period in `ticks.py`.
+const TICK_SECS: u64 = 30;
 
 cases! {
     "pool", "A pool of 50 with 4 tasks each, per place", 50, pool;
@@ -25,6 +29,8 @@ cases! {
     "calls", "100 calls to a Function at once, per call", 100, calls;
     "queue", "Put 500 items in a Queue and go through them, per item", 500, queue;
     "dict", "Put 1,000 entries in a Dict and go through them, per entry", 1000, dict;
+    "schedule", "Move the clock past 24 scheduled runs, per run", 24, schedule;
+    "dashboard", "The dashboard's lists with 1,000 sandboxes, per 1,000", 1, dashboard;
     "pytest", "20 tests that start clean, per test", 20, pytest;
 }
 
@@ -103,6 +109,34 @@ fn dict(trial: &Trial<'_>) -> Result<Sample> {
         ensure!(items.len() == trial.size);
         Ok(())
     })
+}
+
+/// The first run starts the container, and is not timed.
+fn schedule(trial: &Trial<'_>) -> Result<Sample> {
+    let server = Server::start(trial.harness)?;
+    run(server.aim(trial.harness.python()).args(["-m", "modal", "deploy"]).arg(peer("ticks.py")))?;
+    server.advance_clock(Duration::from_secs(TICK_SECS))?;
+    let started = Instant::now();
+    server.advance_clock(Duration::from_secs(TICK_SECS * trial.size as u64))?;
+    let sample = Sample::wall(started.elapsed());
+    let ticks = server.client()?.queue("ticks");
+    let count = trial.harness.block_on(async { Ok(ticks.len().await?) })?;
+    ensure!(count > trial.size, "only {count} runs");
+    Ok(sample)
+}
+
+/// The requests of the pages that list the most, with and without a search.
+fn dashboard(trial: &Trial<'_>) -> Result<Sample> {
+    let (server, count) = (Server::start(trial.harness)?, trial.size * 1000);
+    let sandboxes = trial.harness.block_on(launch(&server.runtime()?, count))?;
+    let search = format!("sandboxes?q={}", sandboxes.first().context("no sandbox")?.id());
+    let total = |page: &str| -> Result<Value> {
+        Ok(server.get::<Value>(&format!("dashboard/{page}"))?["total"].take())
+    };
+    let started = Instant::now();
+    ensure!(total("sandboxes")? == count && total(&search)? == 1);
+    ensure!(total("apps")? == 1 && total("timeline?q=SandboxCreate")? != 0);
+    Ok(Sample::wall(started.elapsed()))
 }
 
 /// The time is pytest's own figure, which leaves out Python's start.
