@@ -82,7 +82,7 @@ impl Mcp {
         let (project, connection, engine) = self.location.connect(&self.target).await?;
         // A local box cannot wait for a failed save to be mended.
         if self.target.local && engine.registry().repos().any(|it| it.sources().next().is_some()) {
-            Patches(None).saved().and_then(|it| it.make_room()).context(
+            Patches(None).check().context(
                 "the boxes' changes could not be saved; set MODALBOX_STATE_DIR to another directory",
             )?;
         }

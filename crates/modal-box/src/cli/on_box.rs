@@ -20,6 +20,7 @@ use crate::{
     devbox::{DevBox, Engine, Patches, Project, changes},
     home,
     lease::{State, Status, Store},
+    saved::Saved,
     waiting::noting,
 };
 
@@ -134,12 +135,12 @@ impl FoundBox {
 
 /// Removes the patches that are past their limits.
 pub(super) fn prune_patches() -> Result<()> {
-    Patches(None).saved()?.prune()
+    Patches(None).saved()?.iter().try_for_each(Saved::prune)
 }
 
 fn saved_patches(id: &str) -> Vec<PathBuf> {
-    let entries = Patches(None).saved().ok().and_then(|it| fs::read_dir(it.directory).ok());
-    let entries = entries.into_iter().flatten().flatten();
+    let places = Patches(None).saved().into_iter().flatten();
+    let entries = places.flat_map(|it| fs::read_dir(it.directory)).flatten().flatten();
     let start = format!("{id}.");
     let ours = entries.filter(|it| it.file_name().to_string_lossy().starts_with(&start));
     ours.map(|it| it.path()).collect()

@@ -13,19 +13,26 @@ use crate::sync::{GENERATED_NAMES, LeftOut, Pristine, Tree};
 const SCRIPT: &str = include_str!("changes.sh");
 /// The limit on each step of the script.
 pub(super) const TIMEOUT: Duration = Duration::from_mins(2);
-pub(super) const MAX_COMPLAINT_BYTES: usize = 4000;
-const MAX_LEFT_OUT_BYTES: usize = 1 << 20;
+const MAX_COMPLAINT_BYTES: usize = 4000;
+pub(super) const MAX_LEFT_OUT_BYTES: usize = 1 << 20;
 const NO_BASELINE: i32 = 3;
+const LOST_BASELINE: i32 = 4;
 
 /// The error for a source whose changes could never be told. A baseline that was lost is a failure.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(super) struct NoBaseline(String);
 
-/// Marks the error of a source whose repository is gone or broken. Its files may still be there.
-#[derive(Debug, thiserror::Error)]
-#[error("Git cannot tell the changes")]
-pub(super) struct GitFailed;
+/// Marks the error of a source whose files may still be there, though Git cannot tell their changes.
+#[derive(Debug, Clone, Copy, PartialEq, thiserror::Error)]
+pub(super) enum GitFailed {
+    /// No patch can ever be made again.
+    #[error("the source has lost its repository")]
+    Lost,
+    /// It may yet be mended.
+    #[error("Git cannot tell the changes")]
+    Broken,
+}
 
 /// The changes to one source.
 #[derive(Debug)]
@@ -69,12 +76,14 @@ pub(crate) async fn patch(container: &Container, directory: &str) -> Result<Patc
 async fn patch_by_git(container: &Container, directory: &str) -> Result<(File, Vec<LeftOut>)> {
     let command = step(container, "patch", directory).max_output(MAX_LEFT_OUT_BYTES);
     let (file, ended) = capture(command.input("")).await?;
-    let has_failed = matches!(ended.outcome, Outcome::Exited(status) if status != NO_BASELINE);
-    let ended = match check(ended) {
-        checked if has_failed => checked.context(GitFailed)?,
-        checked => checked?,
+    let ended = match ended.outcome {
+        Outcome::Exited(LOST_BASELINE) => check(ended).context(GitFailed::Lost)?,
+        Outcome::Exited(status) if status != NO_BASELINE => {
+            check(ended).context(GitFailed::Broken)?
+        }
+        _ => check(ended)?,
     };
-    ensure!(!ended.stderr.is_cut(), GitFailed);
+    ensure!(!ended.stderr.is_cut(), GitFailed::Broken);
     Ok((file, ended.stderr.split(|&byte| byte == b'\n').filter_map(left_out).collect()))
 }
 

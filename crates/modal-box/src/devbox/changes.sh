@@ -1,6 +1,7 @@
 # Tells what has changed in a box's source, through Git. The arguments are the step, the names of the
 # directories that tools fill, and the source's directory. Exit status 3 means that it has never had a
-# baseline. A line `left out: WHY: PATH` on stderr names a change that the patch lacks.
+# baseline, and 4 that it has lost it. A line `left out: WHY: PATH` on stderr names a change that the patch
+# lacks.
 # shellcheck disable=SC2030,SC2031 # A submodule's variables are meant to last only for its turn.
 set -eu
 export LC_ALL=C
@@ -10,7 +11,7 @@ was_marked=/tmp/.modalbox-marked$3/.git
 
 no_baseline() {
     echo "$1" >&2
-    if [ -e "$was_marked" ]; then exit 1; else exit 3; fi
+    if [ -e "$was_marked" ]; then exit 4; else exit 3; fi
 }
 
 command -v git > /dev/null || no_baseline "the image has no Git; add it, as with \`apt = [\"git\"]\`"
@@ -73,6 +74,7 @@ mark() {
     git rev-parse --quiet --verify HEAD > /dev/null 2>&1 || no_baseline "it is no Git repository"
     git update-ref "$baseline" HEAD
     untracked > "$built"
+    git for-each-ref --format='^%(objectname)' > "$GIT_DIR/modalbox-tips"
     mkdir -p "${was_marked%/*}"
     : > "$was_marked"
     start=$baseline
@@ -80,6 +82,19 @@ mark() {
 }
 
 is_marked() { [ -f "$built" ] && git rev-parse --quiet --verify "$baseline" > /dev/null; }
+
+# Writes a patch for each branch, and for the latest stash, with new commits that HEAD lacks.
+other_branches() {
+    : >> "$GIT_DIR/modalbox-tips"
+    git for-each-ref --format='%(refname)' refs/heads refs/stash | while read -r ref; do
+        own=$(git rev-list -1 --ignore-missing --stdin "$ref" --not HEAD --remotes < "$GIT_DIR/modalbox-tips")
+        [ -n "$own" ] || continue
+        file=.git/modalbox-branches/${ref#refs/}.patch
+        mkdir -p "${file%/*}"
+        git diff-tree -r --patch --binary --no-renames --ignore-submodules "$baseline" "$ref" > "$file"
+        echo "left out: work that is not checked out: $file" >&2
+    done
+}
 
 # Prints all that differs from the baseline, committed or not. The repository's index stays as it is.
 patch() {
@@ -120,6 +135,7 @@ patch() {
         is_repository { print "left out: a repository of its own: " ENVIRON["within"] $0 "/" }' >&2
     git diff-index --cached --patch --binary --no-renames --ignore-submodules \
         --src-prefix="a/$within" --dst-prefix="b/$within" "$start"
+    [ -n "$within" ] || other_branches
     in_submodules patch
 }
 

@@ -1,20 +1,20 @@
 //! Saves the changes of boxes on this machine, so that an agent's work outlives its box.
 
-use std::{fs::File, path::PathBuf, time::Duration};
+use std::{fs, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use futures_util::{FutureExt, future::join_all};
 use modal_client::Error;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
     DevBox,
-    archive::archive,
+    archive::{Archive, archive},
     capture::Captured,
-    changes::{self, GitFailed, NoBaseline},
+    changes::{self, GitFailed, NoBaseline, Patch},
 };
 use crate::{
-    files::{blocking, store_from},
+    files::{blocking, found, make_private_directory, store_from},
     home,
     saved::Saved,
     waiting::tell,
@@ -60,9 +60,21 @@ pub(super) enum Occasion {
 }
 
 impl Patches {
-    pub fn saved(&self) -> Result<Saved> {
+    /// Where the patches are, and the archives. Each has its own room, so that large archives
+    /// cannot push out the patches.
+    pub fn saved(&self) -> Result<[Saved; 2]> {
         let default = || anyhow::Ok(home::saved_directory()?.join("patches"));
-        Ok(Saved { directory: self.0.clone().map_or_else(default, Ok)?, prefix: "sb-" })
+        let patches = self.0.clone().map_or_else(default, Ok)?;
+        let directories = [patches.clone(), patches.join("archives")];
+        Ok(directories.map(|directory| Saved { directory, prefix: "sb-" }))
+    }
+
+    /// Fails if no patch can be written.
+    pub fn check(&self) -> Result<()> {
+        let [Saved { directory, .. }, _] = self.saved()?;
+        make_private_directory(&directory)?;
+        let trial = tempfile::tempfile_in(&directory);
+        trial.map(drop).with_context(|| format!("cannot write in {}", directory.display()))
     }
 
     /// Saves a patch of each source that has changed. One that fails costs no other.
@@ -161,55 +173,65 @@ impl Patches {
         directory: &str,
         occasion: Occasion,
     ) -> Result<Exported> {
-        let store = async |content: Captured, kind: &str| {
-            let name = match occasion {
-                Occasion::Export => format!("{}.{layer}.{:.8}.{kind}", devbox.id(), content.digest),
-                Occasion::Automatic => format!("{}.{layer}.{kind}", devbox.id()),
-            };
-            anyhow::Ok((directory.to_owned(), self.store(name, content.file).await?))
-        };
-        let (mut saved, mut lacking) = (Exported::default(), Vec::new());
-        match changes::patch(devbox.sandbox(), directory).await {
-            Ok(patch) => {
-                if let Some(content) = patch.content {
-                    saved.patches.push(store(content, "patch").await?);
-                }
-                for it in patch.left_out {
-                    saved.warnings.push(format!("the patch of {directory} lacks {it}"));
-                    lacking.push(it.path);
-                }
+        let (mut saved, mut is_whole) = (Exported::default(), true);
+        let (patch, lacking) = match changes::patch(devbox.sandbox(), directory).await {
+            Ok(Patch { content, left_out }) => {
+                let warning = |it| format!("the patch of {directory} lacks {it}");
+                saved.warnings.extend(left_out.iter().map(warning));
+                (content, left_out.into_iter().map(|it| it.path).collect())
             }
             Err(error) if error.is::<GitFailed>() => {
                 saved.warnings.push(format!("{directory} has no patch: {error:#}"));
-                lacking.push(Vec::new());
+                is_whole = error.downcast_ref() == Some(&GitFailed::Lost);
+                (None, vec![Vec::new()])
             }
             Err(error) => return Err(error),
-        }
-        if lacking.is_empty() {
+        };
+        let stem = format!("{}.{layer}", devbox.id());
+        let store = async |place: Saved, extension, content| {
+            let stem = stem.clone();
+            let path = blocking(move || store(&place, &stem, extension, content, occasion)).await?;
+            anyhow::Ok(path.map(|path| (directory.to_owned(), path)))
+        };
+        let [patches, archives] = self.saved()?;
+        saved.patches.extend(store(patches, "patch", patch).await?);
+        let Archive { content, complaint } = archive(devbox.sandbox(), directory, &lacking).await?;
+        saved.archives.extend(store(archives, "tar", content).await?);
+        is_whole &= complaint.is_none();
+        saved.warnings.extend(complaint);
+        // Whoever asked for an export can use a part, but a box must not end with only that.
+        if is_whole || occasion == Occasion::Export {
             return Ok(saved);
         }
-        match archive(devbox.sandbox(), directory, &lacking).await {
-            Ok(Some(content)) => saved.archives.push(store(content, "tar").await?),
-            Ok(None) => {}
-            // Whoever asked can still use the patch.
-            Err(error) if occasion == Occasion::Export => saved.warnings.push(format!("{error:#}")),
-            Err(error) => {
-                let patch = saved.patches.iter().map(|(_, it)| format!("saved {}", it.display()));
-                return Err(error.context(Vec::from_iter(patch.chain(saved.warnings)).join("; ")));
-            }
-        }
-        Ok(saved)
+        let files = saved.patches.iter().chain(&saved.archives);
+        let files = files.map(|(_, path)| format!("saved {}", path.display()));
+        bail!(Vec::from_iter(saved.warnings.iter().cloned().chain(files)).join("; "))
     }
+}
 
-    async fn store(&self, name: String, file: File) -> Result<PathBuf> {
-        let saved = self.saved()?;
-        let store = move || {
-            saved.make_room()?;
-            let path = saved.directory.join(name);
-            store_from(&path, file).map(|()| path)
-        };
-        blocking(store).await
-    }
+/// Returns the file's path, if there is any content. This blocks.
+fn store(
+    place: &Saved,
+    stem: &str,
+    extension: &str,
+    content: Option<Captured>,
+    occasion: Occasion,
+) -> Result<Option<PathBuf>> {
+    let automatic = place.directory.join(format!("{stem}.{extension}"));
+    let Some(Captured { file, digest }) = content else {
+        // The last one no longer shows the box, but it may be the only copy of deleted work.
+        if occasion == Occasion::Automatic {
+            let renamed = fs::rename(&automatic, automatic.with_added_extension("earlier"));
+            found(renamed).with_context(|| format!("cannot rename {}", automatic.display()))?;
+        }
+        return Ok(None);
+    };
+    let path = match occasion {
+        Occasion::Export => place.directory.join(format!("{stem}.{digest:.8}.{extension}")),
+        Occasion::Automatic => automatic,
+    };
+    place.make_room()?;
+    store_from(&path, file).map(|()| Some(path))
 }
 
 fn has_ended(error: &anyhow::Error) -> bool {

@@ -72,6 +72,6 @@ pub use rules::{IGNORE_FILE, Rules};
 pub(crate) use rules::{check_braces, glob};
 pub(crate) use script::path_list;
 pub use tree::Tree;
-pub(crate) use tree::is_below_root;
+pub(crate) use tree::{as_path, is_below_root};
 pub(crate) use tree_sync::Freshness;
 pub use tree_sync::{Progress, Synced, TimedOut, TreeSync};

@@ -175,6 +175,6 @@ pub(crate) fn is_below_root(path: &[u8]) -> bool {
     path.split(|&byte| byte == b'/').all(|part| !matches!(part, b"" | b"." | b".."))
 }
 
-pub(super) fn as_path(path: &[u8]) -> &Path {
+pub(crate) fn as_path(path: &[u8]) -> &Path {
     OsStr::from_bytes(path).as_ref()
 }

@@ -38,6 +38,11 @@ impl World {
         let id = agent.sandbox_id.as_ref().unwrap();
         self.path(&format!(".local/state/modalbox/saved/patches/{id}.app.patch"))
     }
+
+    fn automatic_archive(&self, agent: &Agent) -> PathBuf {
+        let id = agent.sandbox_id.as_ref().unwrap();
+        self.path(&format!(".local/state/modalbox/saved/patches/archives/{id}.app.tar"))
+    }
 }
 
 #[tokio::test]
@@ -159,8 +164,11 @@ async fn what_a_patch_cannot_hold_is_saved_beside_it() {
     let (agent, _server) = world.agent().await;
     let agent = agent.in_new_box().await;
     let work = r#"echo work > a; yes | head -c 33M > "$(printf 'a: b\nc')"
+        git switch -qc side; echo side > b; git add b; git commit -qm side; git switch -q -
         for name in loose é; do git init -q $name; echo $name > $name/a; git -C $name add a
-        git -C $name -c user.name=a -c user.email=a@localhost commit -qm $name; done; git add é"#;
+        git -C $name -c user.name=a -c user.email=a@localhost commit -qm $name; done; git add é
+        cd loose; mkdir node_modules; echo 0 > node_modules/tracked; git add .; echo .env > .gitignore
+        echo 1 | tee .env node_modules/tracked node_modules/new"#;
     agent.bash(work).await;
     let reply = agent.call("kill_sandbox", json!({})).await;
     assert_eq!(world.fake.running(), []);
@@ -168,9 +176,11 @@ async fn what_a_patch_cannot_hold_is_saved_beside_it() {
         ["patches", "archives"].map(|it| &reply["structuredContent"][it][0]["path"]);
     let apply = format!(
         "cd ../app; git apply {patch}; tar -xf {archive}; cat a; cat a:* | wc -c
-        for name in loose é; do git -C $name log --format=%s; done"
+        for name in loose é; do git -C $name log --format=%s; done
+        git apply .git/modalbox-branches/heads/side.patch; cat b; cd loose; cat node_modules/*; ls -A"
     );
-    assert_eq!(world.sh(&apply).await, format!("work\n{}\nloose\né\n", 33 << 20));
+    let loose = "1\n.git\n.gitignore\na\nnode_modules\n";
+    assert_eq!(world.sh(&apply).await, format!("work\n{}\nloose\né\nside\n{loose}", 33 << 20));
 }
 
 #[tokio::test]
@@ -178,33 +188,66 @@ async fn a_box_with_too_much_beside_its_patch_runs_on() {
     let world = World::new().await.with_source(LOCAL_BOX);
     let (agent, _server) = world.agent().await;
     let agent = agent.in_new_box().await;
-    agent.bash("echo work > a; truncate -s 3G weights").await;
-    assert_has(fs::read_to_string(agent.ok("export_changes", json!({})).await).unwrap(), "+work");
+    agent.bash("echo work > a; truncate -s 3G weights; truncate -s 33M fits").await;
+    assert_eq!(agent.ok("export_changes", json!({})).await.lines().count(), 2);
     let refusal = agent.error("kill_sandbox", json!({})).await;
     let patch = world.automatic_patch(&agent);
-    for part in ["the box still runs", "lacks weights", "over 256", patch.to_str().unwrap()] {
+    for part in ["the box still runs", "no room for weights", patch.to_str().unwrap()] {
         assert_has(&refusal, part);
     }
-    agent.bash("echo weights >> .gitignore").await;
+    let archive = world.automatic_archive(&agent);
+    assert_eq!(world.sh(&format!("tar -tf {}", archive.display())).await, "./fits\n");
+    agent.bash("echo weights >> .gitignore; rm fits").await;
     agent.ok("kill_sandbox", json!({})).await;
+    assert!(!archive.exists() && archive.with_added_extension("earlier").exists());
     assert_eq!(world.fake.running(), []);
 }
 
 #[tokio::test]
 async fn a_source_that_lost_its_repository_is_saved_whole() {
     let world = World::new().await.with_source(LOCAL_BOX);
-    let mishaps = ["rm -rf .git", "rm -rf .git; git init -q", "rm -rf .git/objects/??"];
-    for (mishap, flags) in mishaps.into_iter().zip([LOCAL_SERVER, &["mcp"], &["mcp"]]) {
+    for (mishap, flags) in [("rm -rf .git", LOCAL_SERVER), ("rm -rf .git; git init -q", &["mcp"])] {
         let (agent, mut server) = serve_stdio(&mut world.modalbox(flags)).await;
         let agent = agent.in_new_box().await;
-        agent.bash(&format!("echo work > a; {mishap}")).await;
+        // The names are too many for one `tar`.
+        let work = "echo work > a; truncate -s 3G a.log; mkdir many; (cd many; seq -f %090g 3000 | xargs touch)";
+        agent.bash(&format!("{work}; {mishap}")).await;
         agent.hang_up().await;
         assert!(server.wait().await.unwrap().success());
         assert_eq!(world.fake.running(), []);
-        let archive = world.automatic_patch(&agent).with_extension("tar");
-        let unpack = format!("cd $(mktemp -d -p .); tar -xf {}; ls -A; cat a", archive.display());
-        assert_eq!(world.sh(&unpack).await, ".gitignore\na\nmain.py\nold.txt\nwork\n");
+        let unpack = format!(
+            "cd $(mktemp -d -p .); tar -xf {}; ls -A; cat a; ls many | wc -l",
+            world.automatic_archive(&agent).display()
+        );
+        assert_eq!(world.sh(&unpack).await, ".gitignore\na\nmain.py\nmany\nold.txt\nwork\n3000\n");
     }
+}
+
+#[tokio::test]
+async fn a_box_with_a_broken_repository_runs_on_and_its_files_are_saved() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    let (agent, _server) = world.agent().await;
+    let agent = agent.in_new_box().await;
+    agent.bash("echo work > a; echo junk > .git/index").await;
+    assert_has(agent.error("kill_sandbox", json!({})).await, "the box still runs");
+    let archive = world.automatic_archive(&agent);
+    assert_eq!(world.sh(&format!("tar -xOf {} ./a", archive.display())).await, "work\n");
+    agent.bash("rm .git/index; git reset -q").await;
+    agent.ok("kill_sandbox", json!({})).await;
+    assert_has(fs::read_to_string(world.automatic_patch(&agent)).unwrap(), "+work");
+}
+
+#[tokio::test]
+async fn neither_an_archive_nor_a_servers_start_pushes_out_a_patch() {
+    let world = World::new().await.with_source(LOCAL_BOX);
+    let patch = ".local/state/modalbox/saved/patches/sb-old.app.patch";
+    world.write(patch, "");
+    fs::File::create(world.path(patch)).unwrap().set_len(900 << 20).unwrap();
+    let (agent, _server) = serve_stdio(&mut world.modalbox(LOCAL_SERVER)).await;
+    let agent = agent.in_new_box().await;
+    agent.bash("git init -q inner").await;
+    assert!(agent.ok("export_changes", json!({})).await.ends_with(".tar"));
+    assert!(world.path(patch).exists());
 }
 
 #[tokio::test]

@@ -65,7 +65,7 @@ pub fn kill() -> Tool {
 pub fn export() -> Tool {
     let description = "Save all changes to the box's sources, committed or not, as a patch on the \
         user's side, and return its path there. There is one for each source that has changed. \
-        Large files and nested repositories go into a tar archive beside it. \
+        Large files, nested repositories and other branches go into a tar archive. \
         Files that Git ignores are left out. Nothing is applied: the user runs `git apply PATH`.";
     let export = async |engine: Engine, OneBox { sandbox_id }| {
         let exported = engine.export_changes(&sandbox_id).await?;

@@ -45,5 +45,13 @@ same "$(cat notes)" 'left out: a repository of its own: added/'
 git -C outer apply ../saved
 same "$(cd outer && cat a early/* 'late one/a' | xargs)" '1 1 1 1'
 
+git -C source checkout --quiet -b topic/one
+echo 2 > source/a
+git -C source commit -qm two a
+git -C source checkout --quiet -
+step patch > saved 2> notes
+holds "$(cat notes)" 'not checked out: .git/modalbox-branches/heads/topic/one.patch'
+holds "$(cat source/.git/modalbox-branches/heads/topic/one.patch)" +2
+
 rm -rf source/.git
-exits 1 step patch 2> /dev/null
+exits 4 step patch 2> /dev/null
