@@ -16,20 +16,29 @@ rm "$draft"
 cat >&3
 [ "$(wc -c <&4)" -eq "$size" ] || fail "the contents did not arrive whole"
 
-# Writers take turns. The link names its holder, so a dead one is known.
+# Takes the lock $1, which is a link that names its holder, so that a dead one is known.
+take() {
+    misses=0
+    until why=$(ln -sn "$$" "$1" 2>&1); do
+        if ! holder=$(readlink "$1"); then
+            misses=$((misses + 1))
+            [ "$misses" -lt 100 ] || fail "$why"
+        elif [ ! -d "/proc/$holder" ]; then
+            # Removers take turns too, or a slow one would remove the next holder's link.
+            set -- "$1" "$holder"
+            take "$1+"
+            [ "$(readlink "$1")" != "$2" ] || rm -f "$1"
+            rm -f "$1+"
+        else
+            misses=0
+            sleep 0.02
+        fi
+    done
+}
+
+# Writers take turns.
 lock=$scratch.modal-client-write-lock
-misses=0
-until why=$(ln -sn "$$" "$lock" 2>&1); do
-    if ! holder=$(readlink "$lock"); then
-        misses=$((misses + 1))
-        [ "$misses" -lt 100 ] || fail "$why"
-    elif [ ! -d "/proc/$holder" ] && [ "$(readlink "$lock")" = "$holder" ]; then
-        rm -f "$lock"
-    else
-        misses=0
-        sleep 0.02
-    fi
-done
+take "$lock"
 trap 'rm -f "$lock"' EXIT
 
 [ ! -d "$file" ] || fail "it is a directory"

@@ -21,6 +21,19 @@ before=$(stat -c %Y a.py)
 write a.py 2
 [ "$(stat -c %Y a.py)" -gt "$before" ] || fail "Python would keep its bytecode"
 
+# Of several writers that find it, one at a time gets in. So does one whose remover has died.
+for round in 1 2 3 4 5 6 7 8; do
+    write turn "$round"
+    old=$(digest "$round")
+    ln -s 999999 /tmp/.modal-client-write-lock
+    ln -s 999998 /tmp/.modal-client-write-lock+
+    for writer in a b c d e f; do
+        (MODAL_CLIENT_COMMAND_ID=ex-$writer; write turn $writer "$old" && echo "$round" >> winners) &
+    done
+    wait
+done
+same "$(xargs < winners)" '1 2 3 4 5 6 7 8'
+
 small_disk full
 echo old > full/old
 : > full/empty
