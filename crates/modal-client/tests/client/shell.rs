@@ -188,6 +188,19 @@ async fn a_stop_that_races_with_the_end_leaves_the_session_whole() {
 }
 
 #[tokio::test]
+async fn a_stop_while_a_script_is_being_read_runs_no_part_of_it() {
+    let modal = Modal::start().await;
+    let shell = &mut modal.sandbox().await.shell().await.unwrap();
+    let script = format!("# {}\nsleep 1000", "; echo >> /tmp/part ".repeat(3000));
+    for micros in (1..20).map(|step| step * 500) {
+        let command = shell.script(&script).timeout(Duration::from_micros(micros));
+        assert_eq!(command.output().await.unwrap().outcome, Outcome::TimedOut);
+        let next = shell.script("echo /tmp/par*").timeout(Duration::from_mins(1));
+        assert_eq!(next.output().await.unwrap().stdout, "/tmp/par*\n");
+    }
+}
+
+#[tokio::test]
 async fn a_broken_connection_runs_nothing_twice() {
     let modal = Modal::start().await;
     modal.fault(Fault::lose_reply("TaskExecStdinWrite").every(2));

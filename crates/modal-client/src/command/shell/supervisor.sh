@@ -117,10 +117,18 @@ stop() {
     ) > /dev/null
 }
 
+# A shell that was killed may have left part of its orders, which the next would take for its own.
+discard_orders() {
+    # The pipe may be full.
+    printf '\n%s\n' "$token" >&4 &
+    while IFS= read -r order <&4 && [ "$order" != "$token" ]; do :; done
+    wait $!
+}
+
 promote_standby() {
     are_alive "${standby:-none}" || { echo "the shell exited with code $1" >&2; exit 1; }
-    # A standby that was just killed may still swallow one byte.
-    printf '\n%s\n' "$standby" >&5
+    # Each standby that was just killed may still swallow one byte, and so spoil one copy.
+    printf '\n%s\n' "$standby" "$standby" "$standby" "$standby" >&5
     shell=$standby standby='' is_ready=''
 }
 
@@ -188,7 +196,7 @@ supervise() {
             ready:idle | ready:waiting) prepare "$value" ;;
             done:running) finish d "$value" ;;
             exited:running) finish x "$value"; promote_standby "$value" ;;
-            exited:stopped) finish s "$value"; promote_standby "$value" ;;
+            exited:stopped) discard_orders; finish s "$value"; promote_standby "$value" ;;
             exited:*) promote_standby "$value" ;;
         esac
         case $phase:$is_ready:$was_seen in
