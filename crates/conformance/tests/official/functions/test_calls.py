@@ -63,7 +63,7 @@ class Calls(Scenario):
 
     def test_a_cancel_stops_the_input_and_spares_its_container(self):
         gate = self.queue()
-        call = calls.wait_at.spawn(gate)
+        call = calls.wait_at.spawn(gate, for_a_cancel=True)
         container = gate.get(partition="arrived")
         call.cancel()
         with self.assertRaises(modal.exception.RemoteError):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 
 import modal
@@ -48,8 +49,16 @@ async def ticks(count):
 
 
 @app.function(max_containers=1)
-def wait_at(gate):
-    gate.put(os.environ["MODAL_TASK_ID"], partition="arrived")
+def wait_at(gate, for_a_cancel=False):
+    def arrive():
+        gate.put(os.environ["MODAL_TASK_ID"], partition="arrived")
+
+    if for_a_cancel:
+        # A cancel can get lost if it lands while the main thread is in a call of Modal's SDK.
+        threading.Thread(target=arrive).start()
+        while True:
+            time.sleep(0.02)
+    arrive()
     while (value := gate.get(block=False)) is None:
         time.sleep(0.02)
     return value
