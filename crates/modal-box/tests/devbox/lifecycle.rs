@@ -83,7 +83,10 @@ async fn tools_stay_within_their_round_trips() {
         agent.ok(tool, call.clone()).await;
         world.fake.clear_faults();
         assert_eq!(world.fake.calls("SandboxTagsGet*").len(), 1, "{tool} checks the owner");
-        round_trips(&world.fake.journal())
+        // After the reply, a server that did not create the box looks up the time that it has left.
+        let mut calls = world.fake.journal();
+        calls.retain(|call| !call.method.starts_with("SandboxList"));
+        round_trips(&calls)
     };
     for (tool, call) in work_calls() {
         let expected = if tool == "edit" { 5 } else { 3 };
