@@ -46,11 +46,12 @@ async fn modal_serve_reloads_the_manuals_example_and_serves_a_page() {
     let file = directory.path().join("web.py");
     fs::write(&file, example).unwrap();
     let (_process, url) = serve(&fake, &file).await;
-    let get =
-        async || http().get(format!("{url}/?name=Ada")).send().await.unwrap().text().await.unwrap();
-    assert_eq!(get().await, r#""Hello, Ada""#);
+    let get = async || http().get(format!("{url}/?name=Ada")).send().await?.text().await;
+    assert_eq!(get().await.unwrap(), r#""Hello, Ada""#);
     fs::write(&file, example.replace("Hello", "Goodbye")).unwrap();
-    until("the new code to answer", async || get().await == r#""Goodbye, Ada""#).await;
+    // The reload may break a request that is in flight.
+    let is_new = async || get().await.is_ok_and(|text| text == r#""Goodbye, Ada""#);
+    until("the new code to answer", is_new).await;
 
     let file = in_repository("crates/conformance/tests/emulator/needs_chromium/chat.py");
     let (_process, url) = serve(&fake, &file).await;
